@@ -1,0 +1,96 @@
+"""Ratios of the target to the proposal, at quasi-random points and at the draws."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from bayesproof.bridge.flow import Flow
+from bayesproof.bridge.sobol import ScrambledSobol
+from bayesproof.bridge.solver import REPLICATES
+from bayesproof.bridge.target import Sample, Target, log_standard_normal
+from bayesproof.inputs import Array
+
+# One point from a Student-t with 2 degrees of freedom goes with each 16 normal ones. It bounds the
+# weights where the posterior's tails are heavier than the draws showed.
+_NORMAL_PER_WIDE = 16
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Log ratios with a row for each replicate, and what they count for."""
+
+    log_ratios: Array
+    sizes: Array
+    #: The share of `sizes` at which the density was NaN or +inf, and the most central such point.
+    invalid: float = 0.0
+    invalid_point: Array | None = None
+
+
+class Direct:
+    """`reflect` averages the target over z and −z (Warp-III); `refined` adds Sobol points and wide tails."""
+
+    def __init__(self, target: Target, flow: Flow, rng: np.random.Generator, reflect: bool, refined: bool) -> None:
+        self.target, self.flow, self.rng, self.reflect, self.refined = target, flow, rng, reflect, refined
+        self.dimension = d = len(target.names)
+        self._normal = ScrambledSobol(d, REPLICATES, rng)
+        self._wide = ScrambledSobol(d + 1, REPLICATES, rng)
+        #: A unit is the least that can be added to all the replicates.
+        self.points_per_unit = REPLICATES * (_NORMAL_PER_WIDE + refined)
+        self.evaluations_per_point = 1 + reflect
+        self.unit_cost = self.points_per_unit * (60 + 16 * d + (1 + reflect) * (target.cost + flow.cost + 3 * d + 30))
+        self.units_per_job = 2 ** int(np.log2(np.clip(2e5 / (self.points_per_unit * d), 1, 16)))
+        self.name = flow.name + (", reflected" if reflect else "")
+
+    def _log_base(self, z: Array) -> tuple[Array, Array]:
+        """The log density of the points, and that of their normal part."""
+        normal, d = log_standard_normal(z), self.dimension
+        if not self.refined:
+            return normal, normal
+        squares = -2 * normal - d * np.log(2 * np.pi)
+        wide = special.gammaln(1 + d / 2) - d / 2 * np.log(2 * np.pi) - (1 + d / 2) * np.log1p(squares / 2)
+        return np.logaddexp(normal + np.log(_NORMAL_PER_WIDE), wide) - np.log(_NORMAL_PER_WIDE + 1), normal
+
+    def _evaluate(self, z: Array) -> tuple[Array, Array]:
+        """The log density, zero where it is invalid, and where that is."""
+        log_density = self.flow.evaluate(self.target, z).log_density
+        invalid = ~(log_density < np.inf)
+        return np.where(invalid, -np.inf, log_density), invalid
+
+    def _symmetrised(self, z: Array, log_density: Array) -> tuple[Array, Array]:
+        if not self.reflect:
+            return log_density, np.zeros(len(z), bool)
+        mirrored, invalid = self._evaluate(-z)
+        return np.logaddexp(log_density, mirrored) - np.log(2), invalid
+
+    def at_draws(self, draws: Sample) -> Array:
+        """Log ratios for draws that have been pulled through the flow."""
+        return self._symmetrised(draws.x, draws.log_density)[0] - self._log_base(draws.x)[0]
+
+    def job(self, units: int) -> Callable[[], Batch]:
+        """Reserve the next points now, so that the result is the same on any number of threads."""
+        if not self.refined:
+            z = self.rng.standard_normal((units * self.points_per_unit, self.dimension))
+            return lambda: self._batch(z)
+        normal, wide = self._normal.advance(units * _NORMAL_PER_WIDE), self._wide.advance(units)
+
+        def run() -> Batch:
+            u = self._wide.scramble(wide)
+            widened = special.ndtri(u[..., 1:]) / np.sqrt(-np.log(u[..., :1]))
+            z = np.concatenate([special.ndtri(self._normal.scramble(normal)), widened], axis=1)
+            return self._batch(z.reshape(-1, self.dimension))
+
+        return run
+
+    def _batch(self, z: Array) -> Batch:
+        log_density, invalid = self._evaluate(z)
+        log_density, invalid_mirror = self._symmetrised(z, log_density)
+        log_base, log_normal = self._log_base(z)
+        # These average to 1, so dividing by their sum cancels the noise that the wide points add.
+        sizes = np.exp(log_normal - log_base)
+        lost = sizes * (invalid.astype(float) + invalid_mirror) / self.evaluations_per_point
+        worst = int(np.where(lost > 0, log_normal, -np.inf).argmax())
+        point = self.flow.push(z[[worst]] * (1 if invalid[worst] else -1))[0][0] if lost.any() else None
+        by_replicate = (log_density - log_base).reshape(REPLICATES, -1), sizes.reshape(REPLICATES, -1).sum(1)
+        return Batch(*by_replicate, float(lost.sum()), point)

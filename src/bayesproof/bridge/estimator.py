@@ -1,0 +1,253 @@
+"""The bridge sampler from end to end: check the draws, fit a proposal, spend the effort, solve."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from bayesproof import inputs
+from bayesproof.bridge import checks, solver
+from bayesproof.bridge.annealing import Annealed, step_cost
+from bayesproof.bridge.direct import Batch, Direct
+from bayesproof.bridge.proposal import fit_classic, fit_proposal
+from bayesproof.bridge.target import Sample, Target
+from bayesproof.display import progress
+from bayesproof.errors import BadDrawsError, InputError, InvalidDensityError, UnreliableEstimateError
+from bayesproof.inputs import Array
+from bayesproof.results import Evidence
+
+PROPOSALS = ("auto", "normal", "warp3")
+MAX_PARAMETERS = 20_000
+#: With `target_se`, the effort stops at this many times the default.
+EFFORT_CAP = 200
+_NEGLIGIBLE_SE = 3e-5
+_LEAST_BUDGET = 0.7e9
+_MIN_EFFECTIVE_TERMS = 25
+_MAX_SE = 0.3
+_MAX_FITTED_DRAWS = 20_000
+
+
+@dataclass(frozen=True)
+class Options:
+    proposal: str = "auto"
+    target_se: float | None = None
+    progressbar: bool = False
+    #: The gradient evaluations that the sampler made; the estimate takes about as long as they did.
+    sampler_steps: float | None = None
+    #: Stop short of `target_se` once more draws would buy more than more proposal points.
+    can_add_draws: bool = False
+
+    def __post_init__(self) -> None:
+        if self.proposal not in PROPOSALS:
+            raise InputError(f"`proposal` must be one of {PROPOSALS}, but is {self.proposal!r}.")
+        if self.target_se is not None:
+            inputs.with_ndim("target_se", inputs.positive("target_se", self.target_se), 0)
+
+
+def refuse_if_too_large(parameters: int) -> None:
+    if parameters > MAX_PARAMETERS:
+        raise InputError(f"Bridge sampling takes up to {MAX_PARAMETERS:,} parameters; this model has {parameters:,}.")
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def bridge(target: Target, draws: Array, options: Options, rng: np.random.Generator) -> Evidence:
+    """The log of the target's integral, from (chain, draw, parameter) draws of it."""
+    refuse_if_too_large(draws.shape[-1])
+    if draws[..., 0].size < checks.MIN_DRAWS or draws.shape[1] < 20:
+        raise BadDrawsError(
+            f"{draws.shape[0]} chain(s) of {draws.shape[1]} draws are too few for an evidence. Use at least "
+            f"{checks.MIN_DRAWS} in all and 20 in a chain; 4 × 1,000 is usual."
+        )
+    # Our own threads keep the cores busy, and small products are slower on several.
+    with _blas().limit(limits=1, user_api="blas"), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The balance properties of Sobol")
+        return _Run(target, draws, options, rng).finish()
+
+
+class _Run:
+    def __init__(self, target: Target, draws: Array, options: Options, rng: np.random.Generator) -> None:
+        self.target, self.options, self.rng = target, options, rng
+        self.threads = min(os.cpu_count() or 1, 4) if target.thread_safe else 1
+        chain_count, length, d = draws.shape
+        sample = _evaluate_draws(target, draws)
+        self.fault = checks.mixing_fault(draws, target.names)
+        if self.fault and "same value" in self.fault:
+            raise _bad_draws(self.fault, None)
+        self.fault = self.fault or checks.distribution_fault(target, sample, chain_count, rng)
+        steps = options.sampler_steps or 10 * chain_count * length
+        self.budget = max(_LEAST_BUDGET, 0.7 * steps * (target.cost + 600 + 12 * d))
+        if self.fault:
+            # Only a rough figure is wanted, to go with the refusal.
+            self.budget = 0.1 * _LEAST_BUDGET
+        self.is_classic = options.proposal != "auto"
+        rows = np.arange(chain_count * length).reshape(chain_count, length)
+        cut = length // 2 if self.is_classic else length - max(length // 4, min(length // 2, 20))
+        fitting = rows[:, :cut].ravel()[:: 1 + chain_count * cut // _MAX_FITTED_DRAWS]
+        held_out = sample[rows[:, cut:].ravel()]
+        if self.is_classic:
+            self.flow = fit_classic(sample[fitting])
+        else:
+            self.flow, spent = fit_proposal(sample[fitting], held_out, 0.4 * self.budget)
+            self.budget = max(self.budget - spent, 0.5 * self.budget)
+        self.draws, self.chain_count = self.flow.pull(held_out), chain_count
+        self.fitted_count = len(fitting)
+        self.invalid, self.invalid_point, self.evaluations = 0.0, None, len(sample.x)
+        self._begin(Direct(target, self.flow, rng, options.proposal != "normal", not self.is_classic), self.draws)
+
+    def _begin(self, source: Direct | Annealed, draws: Sample) -> None:
+        self.source, self.units = source, 0
+        self.held_out = source.at_draws(draws).reshape(self.chain_count, -1)
+        self.evaluations += len(draws.x) * (source.evaluations_per_point - 1)
+        self.effective_draws = solver.effective_draws(self.held_out)
+        self.tally = solver.Tally(float(np.quantile(self.held_out, 0.25)))
+
+    def _batches(self, units: int) -> Iterator[Batch]:
+        size = min(self.source.units_per_job, max(1, units // self.threads))
+        sizes = [min(size, units - start) for start in range(0, units, size)]
+        with ThreadPoolExecutor(self.threads) as pool:
+            # A few at a time, to bound the memory and to let Ctrl-C through.
+            for start in range(0, len(sizes), 4 * self.threads):
+                jobs = [self.source.job(size) for size in sizes[start : start + 4 * self.threads]]
+                yield from (pool.map if self.threads > 1 else map)(lambda job: job(), jobs)
+
+    def _extend(self, total_units: int) -> solver.Bridge:
+        for batch in self._batches(total_units - self.units):
+            self.tally.add(batch.log_ratios, batch.sizes)
+            self.evaluations += batch.log_ratios.size * self.source.evaluations_per_point
+            self.invalid += batch.invalid
+            self.invalid_point = batch.invalid_point if self.invalid_point is None else self.invalid_point
+        self.units = total_units
+        kappa = self.tally.points / self.effective_draws
+        result = solver.solve(self.tally, self.held_out, kappa)
+        return result if self.is_classic else solver.solve(self.tally, self.held_out, kappa * result.gain)
+
+    def _affordable(self, share: float = 1.0) -> int:
+        return max(1, int(share * self.budget / self.source.unit_cost))
+
+    def _spend(self) -> solver.Bridge:
+        """Use the default effort, on direct ratios or on annealed paths, whichever promises less error."""
+        if self.is_classic:
+            return self._extend(max(1, round(self.held_out.size / self.source.points_per_unit)))
+        result = self._extend(min(32, _power_of_two(max(2, self._affordable(0.125)))))
+        # Draws would have been expected in that much of the proposal.
+        if self.invalid / self.tally.sizes.sum() > 0.1 / self.fitted_count:
+            raise _invalid_density("next to the draws", self.invalid_point)
+        if self.held_out.var() > 1.5 and not self.fault:
+            self._consider_annealing(result)
+        if isinstance(self.source, Annealed):
+            return self._extend(max(8, self._affordable()))
+        # Sobol points are best in powers of two, which matters only in few dimensions.
+        most = self._affordable() if self.draws.x.shape[1] > 8 else _power_of_two(self._affordable(1.3))
+        while self.units < most and result.se > _NEGLIGIBLE_SE:
+            result = self._extend(min(most, 4 * self.units))
+        return result
+
+    def _consider_annealing(self, direct: solver.Bridge) -> None:
+        annealed = Annealed(self.target, self.flow, self.draws, self.budget, self.rng)
+        self.budget -= annealed.pilot_cost + self.units * self.source.unit_cost
+        steps = annealed.evaluations_per_point
+        paths = max(self.budget / step_cost(self.target, self.flow) / steps, 8 * solver.REPLICATES)
+        by_paths = np.expm1(min(annealed.roughness / steps, 20)) / paths
+        # With poor overlap the direct error falls more slowly than the square root of the effort.
+        by_ratios = direct.se**2 * (self.units / self._affordable()) ** 0.75
+        if by_paths < by_ratios or direct.effective_terms < _MIN_EFFECTIVE_TERMS:
+            rows = np.arange(len(self.draws.x)).reshape(self.chain_count, -1)
+            each = int(np.clip(paths / 5 / self.chain_count, max(8, 64 / self.chain_count), rows.shape[1]))
+            self._begin(annealed, self.draws[rows[:, np.linspace(0, rows.shape[1] - 1, each).astype(int)].ravel()])
+            self.budget -= self.held_out.size * annealed.unit_cost / solver.REPLICATES
+
+    def _reach(self, result: solver.Bridge, wanted: float) -> solver.Bridge:
+        cap = max(self._affordable(EFFORT_CAP), self.units)
+        with progress("Bridging", self.options.progressbar and result.se > wanted) as update:
+            while result.se > wanted and self.units < cap:
+                if self.options.can_add_draws and result.draws_variance > max(result.proposal_variance, wanted**2):
+                    break
+                needed = min(cap, self.units * (result.se / wanted) ** 2)
+                update(self.units, needed, f"se {result.se:.2g}, aiming for {wanted:.2g}")
+                result = self._extend(min(cap, 2 * self.units))
+        return result
+
+    def finish(self) -> Evidence:
+        result = self._spend()
+        fault = self.fault or checks.missing_mass(self.tally, self.held_out, result, self.effective_draws)
+        if self.options.target_se and not fault:
+            result = self._reach(result, self.options.target_se)
+        evidence = self._record(result)
+        if self.fault:
+            raise _bad_draws(self.fault, evidence)
+        if result.effective_terms < _MIN_EFFECTIVE_TERMS or not result.se < _MAX_SE:
+            raise UnreliableEstimateError(
+                f"The proposal hardly overlaps the posterior (overlap {result.overlap:.1g}), so the error cannot "
+                "be known. Use more draws, or a parameterisation in which the posterior is closer to normal.",
+                evidence,
+            )
+        if fault:
+            raise _bad_draws(fault, evidence)
+        return evidence
+
+    def _record(self, result: solver.Bridge) -> Evidence:
+        counts, log_ratios = self.tally.histogram()
+        edges = np.linspace(*np.quantile(self.held_out - result.log_evidence, [0.002, 0.998]), 2)
+        edges = np.linspace(min(edges[0], -edges[1], -1e-3) * 1.5, max(edges[1], 1e-3) * 1.5, 61)
+        proposed = np.histogram(log_ratios - result.log_evidence, edges, weights=counts)[0] / self.tally.points
+        diagnostics: dict[str, Any] = {
+            "proposal": self.options.proposal if self.is_classic else self.source.name,
+            "overlap": result.overlap,
+            "pareto_k": self.tally.pareto_k(),
+            "limited_by": "draws" if result.draws_variance > result.proposal_variance else "proposal points",
+            "se_from_draws": float(np.sqrt(result.draws_variance)),
+            "se_from_proposal": float(np.sqrt(result.proposal_variance)),
+            "proposal_points": self.tally.points,
+            "effective_draws": self.effective_draws,
+            "evaluations": self.evaluations,
+            "log_ratio_histogram": {
+                "edges": edges.tolist(),
+                "proposal": proposed.tolist(),
+                "draws": (np.histogram(self.held_out - result.log_evidence, edges)[0] / self.held_out.size).tolist(),
+            },
+        }
+        rounding = self.target.rounding + 1e-14 * abs(result.log_evidence) + 1e-9
+        return Evidence(result.log_evidence, float(np.hypot(result.se, rounding)), "bridge", diagnostics)
+
+
+def _power_of_two(count: int) -> int:
+    return 1 << (count.bit_length() - 1)
+
+
+def _evaluate_draws(target: Target, draws: Array) -> Sample:
+    x = np.ascontiguousarray(draws.reshape(-1, draws.shape[-1]), dtype=float)
+    if not np.isfinite(x).all():
+        raise _bad_draws(f"some draws of `{target.names[int(np.isfinite(x).all(0).argmin())]}` are not finite", None)
+    log_density, score = target.evaluate(x)
+    if not (log_density < np.inf).all():
+        raise _invalid_density("at some of the draws", x[(log_density < np.inf).argmin()])
+    if np.isneginf(log_density).any():
+        raise _bad_draws(f"{np.isneginf(log_density).sum()} of them have zero density", None)
+    return Sample(x, log_density, score if score is not None and np.isfinite(score).all() else None)
+
+
+def _bad_draws(fault: str, estimate: Evidence | None) -> BadDrawsError:
+    return BadDrawsError(
+        f"The draws are not a sample of this posterior: {fault}. Check that they come from this model and "
+        "data; if they do, sample for longer or reparameterise.",
+        estimate,
+    )
+
+
+def _invalid_density(where: str, point: Array | None) -> InvalidDensityError:
+    error = InvalidDensityError(
+        f"The log density is NaN or +inf {where}, so the mass there is unknown. Make it finite, or -inf "
+        "where the density is meant to be zero."
+    )
+    error.point = point
+    return error

@@ -1,0 +1,127 @@
+"""Solve the bridge equation, and find the error of its solution.
+
+With w the ratio of the target to the proposal, Z satisfies, for any κ > 0,
+
+    mean over proposal points of w / (w + κZ) = Z × mean over draws of 1 / (w + κZ).
+
+κ is the ratio of the two sides' effective sample sizes (Meng and Wong 1996). A large κ tends to
+importance sampling, but caps the weight that any one proposal point can have.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize, special, stats
+
+from bayesproof import chains
+from bayesproof.inputs import Array
+
+REPLICATES = 32
+_BINS_PER_NAT = 32
+_BINS = 80 * _BINS_PER_NAT
+_LARGEST_KEPT = 1000
+
+
+class Tally:
+    """The proposal side's log ratios, in memory that does not grow with their number.
+
+    Each replicate has a histogram that keeps the exact sum of the ratios in every bin.
+    """
+
+    def __init__(self, centre: float) -> None:
+        self.centre = centre
+        self.points = 0
+        #: What each replicate's sums are divided by: its count, or a control variate for it.
+        self.sizes = np.zeros(REPLICATES)
+        self.largest = np.empty(0)
+        self._counts, self._sums = np.zeros((2, REPLICATES * _BINS))
+
+    def add(self, log_ratios: Array, sizes: Array) -> None:
+        """`log_ratios` has a row for each replicate."""
+        half = _BINS / _BINS_PER_NAT / 2
+        relative = np.minimum(log_ratios - self.centre, half)
+        bins = ((np.maximum(relative, -half) + half) * _BINS_PER_NAT).astype(int).clip(max=_BINS - 1)
+        bins = (bins + _BINS * np.arange(REPLICATES)[:, None]).ravel()
+        np.add.at(self._counts, bins, 1.0)
+        np.add.at(self._sums, bins, np.exp(relative).ravel())
+        self.points += log_ratios.size
+        self.sizes += sizes
+        floor = self.largest[0] if len(self.largest) == _LARGEST_KEPT else -np.inf
+        self.largest = np.sort(np.append(self.largest, log_ratios[log_ratios > floor]))[-_LARGEST_KEPT:]
+
+    def histogram(self) -> tuple[Array, Array]:
+        """Counts and mean log ratios of the bins in use, by replicate."""
+        counts, sums = self._counts.reshape(REPLICATES, -1), self._sums.reshape(REPLICATES, -1)
+        used = counts.any(0)
+        counts, sums = counts[:, used], sums[:, used]
+        return counts, self.centre + np.log(np.maximum(sums / np.maximum(counts, 1), 1e-300))
+
+    def pareto_k(self) -> float:
+        """The tail index of the ratios; above 0.7, importance sampling alone would be unreliable."""
+        tail = self.largest[-int(min(3 * np.sqrt(self.points), self.points / 5)) :]
+        if len(tail) < 20 or tail[-1] - tail[0] < 1e-6:
+            return -1.0
+        excess = np.exp(tail[1:] - tail[-1]) - np.exp(tail[0] - tail[-1])
+        # The generalised Pareto's profile likelihood, averaged over a grid (Zhang and Stephens 2009).
+        quartile = max(excess[len(excess) // 4], 1e-12 * excess[-1])
+        grid = 1 / excess[-1] + (1 - np.sqrt(60 / (np.arange(60) + 0.5))) / (3 * quartile)
+        shapes = np.log1p(-grid[:, None] * excess).mean(1)
+        weights = special.softmax(len(excess) * (np.log(-grid / shapes) - shapes - 1))
+        return float(np.log1p(-(weights @ grid) * excess).mean())
+
+
+@dataclass(frozen=True)
+class Bridge:
+    log_evidence: float
+    proposal_variance: float
+    draws_variance: float
+    #: The effective number of terms on the side that has fewer.
+    effective_terms: float
+    #: 1 where proposal and posterior agree, 0 where they are disjoint.
+    overlap: float
+    kappa: float
+    #: How many independent proposal points each of ours is worth.
+    gain: float
+
+    @property
+    def se(self) -> float:
+        return float(np.sqrt(self.proposal_variance + self.draws_variance))
+
+
+def solve(tally: Tally, held_out: Array, kappa: float) -> Bridge:
+    """`held_out` holds the log ratios of posterior draws, by chain."""
+    counts, proposed = tally.histogram()
+    log_kappa, size = np.log(kappa), tally.sizes.sum()
+    pooled_counts = counts.sum(0)
+    peak = proposed.max(0)
+    pooled = peak + np.log((counts * np.exp(proposed - peak)).sum(0) / pooled_counts + 1e-300)
+
+    def imbalance(log_z: float) -> float:
+        above = pooled_counts @ special.expit(pooled - log_z - log_kappa) / size
+        below = special.expit(log_z + log_kappa - held_out).mean()
+        return float(np.log(above + 1e-300) + log_kappa - np.log(below + 1e-300))
+
+    low, high = min(held_out.min(), tally.centre) - 100, max(held_out.max(), tally.centre) + 100
+    log_z = float(optimize.brentq(imbalance, low, high, xtol=1e-13)) if imbalance(low) > 0 else low
+    terms = special.expit(proposed - log_z - log_kappa)
+    totals = (counts * terms).sum(1)
+    total, squares = totals.sum() + 1e-150, (counts * terms**2).sum() + 1e-300
+    # Inflated to the variance of Student's t, as the spread itself is estimated.
+    spread = (totals / total - tally.sizes / size).var(ddof=1) * REPLICATES * (REPLICATES - 1) / (REPLICATES - 3)
+    independent = squares / total**2 - 1 / tally.points
+    draw_terms = special.expit(log_z + log_kappa - held_out) + 1e-150
+    relative = draw_terms / draw_terms.mean()
+    return Bridge(
+        log_evidence=log_z,
+        proposal_variance=float(spread),
+        draws_variance=float(chains.mcse(relative) ** 2),
+        effective_terms=float(min(total**2 / squares, relative.size / (relative**2).mean())),
+        overlap=float(min(1, 2 * pooled_counts @ special.expit(pooled - log_z) / size)),
+        kappa=kappa,
+        gain=float(np.clip(independent / (spread + 1e-300), 1, 1e8)),
+    )
+
+
+def effective_draws(held_out: Array) -> float:
+    ranks = stats.rankdata(held_out).reshape(held_out.shape)
+    return float(min(chains.ess(ranks), held_out.size))

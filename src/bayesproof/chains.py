@@ -1,0 +1,101 @@
+"""Autocorrelation and convergence of (chain, draw, ...) arrays.
+
+The estimators are ArviZ's. They are computed for all columns at once, because its loop over
+columns would cost more than the sampling does for large models.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import fft
+
+from bayesproof.inputs import Array
+
+_COLUMNS_AT_ONCE = 256
+
+
+def _halves(draws: Array) -> Array:
+    """(column, half chain, draw), from (chain, draw, column)."""
+    half = draws.shape[1] // 2
+    return np.ascontiguousarray(np.concatenate([draws[:, :half], draws[:, -half:]]).transpose(2, 0, 1))
+
+
+def _variances(halves: Array) -> tuple[Array, Array]:
+    """Within chains, and pooled over them."""
+    n = halves.shape[-1]
+    within = halves.var(-1, ddof=1).mean(-1)
+    return within, within * (n - 1) / n + halves.mean(-1).var(-1, ddof=1)
+
+
+def _ess(draws: Array) -> Array:
+    halves = _halves(draws)
+    _, chains, n = halves.shape
+    within, pooled = _variances(halves)
+    length = fft.next_fast_len(2 * n, real=True)
+    spectrum = fft.rfft(halves - halves.mean(-1, keepdims=True), length)
+    autocovariance = fft.irfft((spectrum.real**2 + spectrum.imag**2).mean(1), length)[:, : n - n % 2] / n
+    rho = 1 - (within[:, None] - autocovariance) / np.where(pooled > 0, pooled, 1)[:, None]
+    rho[:, 0] = 1
+    # Geyer's initial monotone sequence.
+    pairs = np.minimum.accumulate(rho[:, ::2] + rho[:, 1::2], axis=1).clip(0)
+    time = np.maximum(2 * pairs.sum(1) - 1, 1 / np.log10(chains * n))
+    return chains * n / np.where(pooled > 0, time, 1)
+
+
+def ess(draws: Array) -> Array:
+    """Effective sample size for the mean of each column."""
+    flat = draws.reshape(*draws.shape[:2], -1).astype(float, copy=False)
+    blocks = [flat[..., i : i + _COLUMNS_AT_ONCE] for i in range(0, flat.shape[-1], _COLUMNS_AT_ONCE)]
+    return np.concatenate([_ess(block) for block in blocks]).reshape(draws.shape[2:])
+
+
+def mcse(draws: Array) -> Array:
+    """Monte Carlo standard error of the mean of each column."""
+    return draws.std((0, 1), ddof=1) / np.sqrt(ess(draws))
+
+
+def rhat(draws: Array) -> Array:
+    """Split R-hat of each column of (chain, draw, column); it also serves a single chain."""
+    within, pooled = _variances(_halves(draws))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(pooled > 0, np.sqrt(pooled / within), 1.0)
+
+
+@dataclass(frozen=True)
+class Winsoriser:
+    """Standardises columns by their quantiles and clips them, so that heavy tails cannot dominate."""
+
+    centre: Array
+    scale: Array
+
+    @classmethod
+    def fit(cls, draws: Array) -> "Winsoriser":
+        flat = draws.reshape(-1, draws.shape[-1])
+        ordered = np.sort(flat[:: max(1, len(flat) // 1000)].T)
+        low, centre, high = (ordered[:, int(q * ordered.shape[1])] for q in (0.16, 0.5, 0.84))
+        return cls(centre, np.where(high > low, (high - low) / 2, 1.0))
+
+    def __call__(self, draws: Array) -> Array:
+        return np.clip((draws - self.centre) / self.scale, -3, 3)
+
+
+@dataclass(frozen=True)
+class Mixing:
+    """For each column, the worse of R-hat for location and for spread, and the effective sample size."""
+
+    rhat: Array
+    ess: Array
+
+    @classmethod
+    def of(cls, draws: Array) -> "Mixing":
+        bounded = Winsoriser.fit(draws)(draws)
+        return cls(np.maximum(rhat(bounded), rhat(np.abs(bounded))), ess(bounded))
+
+    def fault(self, names: list[str], max_rhat: float, min_ess: float) -> str | None:
+        """A sentence on the worst column, if it is past either limit."""
+        worst, slowest = int(self.rhat.argmax()), int(self.ess.argmin())
+        if not self.rhat[worst] <= max_rhat:
+            return f"the chains have not converged on `{names[worst]}` (R-hat {self.rhat[worst]:.2f})"
+        if self.ess[slowest] < min_ess:
+            return f"`{names[slowest]}` has only {self.ess[slowest]:.0f} effective draws"
+        return None

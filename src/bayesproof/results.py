@@ -1,0 +1,52 @@
+"""A log evidence with its error and provenance."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from bayesproof.display import Displayed, format_with_error
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """What an evidence is the probability of, in as much detail as a comparison needs."""
+
+    size: int
+    total: float
+    #: Of the values as a multiset, so that reordering or splitting the data changes nothing.
+    digest: str
+    #: How many of the values are scored by a probability; the rest are scored by a density.
+    discrete: int
+    description: str
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Evidence(Displayed):
+    """A log marginal likelihood and its standard error.
+
+    `method` is "exact", "bridge" or "quadrature". `diagnostics` says how the figure was reached:
+    for a bridge, the `proposal`, its `overlap` with the posterior (0 to 1), `pareto_k` of the
+    weights, and which side the error is `limited_by`.
+    """
+
+    log_evidence: float
+    se: float
+    method: str
+    diagnostics: Mapping[str, Any] = field(default_factory=dict)
+    #: What was repaired or assumed on the way.
+    notes: tuple[str, ...] = ()
+    #: None where the data cannot be seen, as inside a Potential.
+    data: Dataset | None = None
+
+    def __float__(self) -> float:
+        return self.log_evidence
+
+    def _parts(self) -> tuple[str, pd.DataFrame | None, list[str]]:
+        headline = f"log evidence {format_with_error(self.log_evidence, self.se)} ({self.method})"
+        notes = list(self.notes)
+        if "overlap" in self.diagnostics:
+            summary = "Proposal: {proposal}. Overlap {overlap:.2f}, Pareto k {pareto_k:.2f}, limited by the {limited_by}."
+            notes.insert(0, summary.format_map(self.diagnostics))
+        return headline, None, notes
