@@ -99,6 +99,15 @@ def aligned(**arrays: Array) -> tuple[Array, ...]:
         raise InputError(f"Lengths do not match: {shapes}.") from None
 
 
+def matched(name: str, values: Array, data_name: str, data: Array) -> Array:
+    """One value for all of the data, or one for each."""
+    if values.shape not in ((), (1,), data.shape):
+        raise InputError(
+            f"Lengths do not match: `{name}` has shape {values.shape}, and `{data_name}` {data.shape}."
+        )
+    return np.broadcast_to(values, data.shape)
+
+
 def same_index(**columns: Any) -> None:
     """Refuse pandas objects whose rows are labelled differently: pairing by position would be a guess."""
     indexed = [(name, c.index) for name, c in columns.items() if isinstance(c, pd.Series | pd.DataFrame)]

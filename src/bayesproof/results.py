@@ -14,12 +14,17 @@ class Dataset:
     """What an evidence is the probability of, in as much detail as a comparison needs."""
 
     size: int
-    total: float
-    #: Of the values as a multiset, so that reordering or splitting the data changes nothing.
-    digest: str
+    #: Hashes of the values as a multiset, so that reordering or splitting the data changes nothing.
+    #: Binomial counts have a second, of successes and failures, which is how a Multinomial sees them.
+    digests: tuple[int, ...]
     #: How many of the values are scored by a probability; the rest are scored by a density.
     discrete: int
-    description: str
+    #: The total of the trials behind any Binomial counts.
+    trials: float
+    #: The observed variables' distributions, by name.
+    families: Mapping[str, str]
+    #: More data may be inside a Potential, out of sight.
+    is_partial: bool = False
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -37,7 +42,7 @@ class Evidence(Displayed):
     diagnostics: Mapping[str, Any] = field(default_factory=dict)
     #: What was repaired or assumed on the way.
     notes: tuple[str, ...] = ()
-    #: None where the data cannot be seen, as inside a Potential.
+    #: None for a density that is not a PyMC model.
     data: Dataset | None = None
 
     def __float__(self) -> float:

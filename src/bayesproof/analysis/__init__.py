@@ -1,0 +1,1 @@
+"""What users ask of a model: draws, its evidence, a comparison with others."""

@@ -49,7 +49,9 @@ class Features:
         count = hubs.shape[1]
         a, b, c = self._factors(hubs)
         weight, owners = gradient[:, 1 + count :].T, np.eye(count + 1)[self.factors.T, 1:]
-        total = sum((weight * rest).T @ owner for rest, owner in zip((b * c, a * c, a * b), owners, strict=True))
+        total = sum(
+            (weight * rest).T @ owner for rest, owner in zip((b * c, a * c, a * b), owners, strict=True)
+        )
         return gradient[:, 1 : 1 + count] + total * ((hubs > self.low) & (hubs < self.high))
 
 

@@ -31,7 +31,11 @@ class Batch:
 class Direct:
     """`reflect` averages the target over z and −z (Warp-III); `refined` adds Sobol points and wide tails."""
 
-    def __init__(self, target: Target, flow: Flow, rng: np.random.Generator, reflect: bool, refined: bool) -> None:
+    def __init__(
+        self, target: Target, flow: Flow, draws: Array, rng: np.random.Generator, reflect: bool, refined: bool
+    ) -> None:
+        low, high = draws.min(0), draws.max(0)
+        self._surroundings = low - (high - low) / 2, high + (high - low) / 2
         self.target, self.flow, self.rng, self.reflect, self.refined = target, flow, rng, reflect, refined
         self.dimension = d = len(target.names)
         self._normal = ScrambledSobol(d, REPLICATES, rng)
@@ -39,7 +43,9 @@ class Direct:
         #: A unit is the least that can be added to all the replicates.
         self.points_per_unit = REPLICATES * (_NORMAL_PER_WIDE + refined)
         self.evaluations_per_point = 1 + reflect
-        self.unit_cost = self.points_per_unit * (60 + 16 * d + (1 + reflect) * (target.cost + flow.cost + 3 * d + 30))
+        self.unit_cost = self.points_per_unit * (
+            60 + 16 * d + (1 + reflect) * (target.cost + flow.cost + 3 * d + 30)
+        )
         self.units_per_job = 2 ** int(np.log2(np.clip(2e5 / (self.points_per_unit * d), 1, 16)))
         self.name = flow.name + (", reflected" if reflect else "")
 
@@ -53,10 +59,16 @@ class Direct:
         return np.logaddexp(normal + np.log(_NORMAL_PER_WIDE), wide) - np.log(_NORMAL_PER_WIDE + 1), normal
 
     def _evaluate(self, z: Array) -> tuple[Array, Array]:
-        """The log density, zero where it is invalid, and where that is."""
+        """The log density, -inf where it is invalid; and where that is so near the draws."""
         log_density = self.flow.evaluate(self.target, z).log_density
         invalid = ~(log_density < np.inf)
-        return np.where(invalid, -np.inf, log_density), invalid
+        log_density[invalid] = -np.inf
+        if invalid.any():
+            # Far out, NaN is only overflow.
+            with np.errstate(all="ignore"):
+                x = self.flow.push(z[invalid])[0]
+            invalid[invalid] = ((x > self._surroundings[0]) & (x < self._surroundings[1])).all(1)
+        return log_density, invalid
 
     def _symmetrised(self, z: Array, log_density: Array) -> tuple[Array, Array]:
         if not self.reflect:

@@ -29,6 +29,11 @@ class Walkers:
         force[~np.isfinite(force.sum(1))] = 0
         return np.where(log_ratio < np.inf, log_ratio, -np.inf), force
 
+    def keep(self, rows: Array) -> None:
+        """Replace the walkers by these of them, each with a fresh momentum."""
+        self.z, self.log_ratio, self.force = self.z[rows], self.log_ratio[rows], self.force[rows]
+        self.momentum = self.rng.standard_normal(self.z.shape)
+
     def step(self, beta: float, angle: float) -> float:
         """One Metropolis-corrected step; returns the share of walkers that moved."""
         n = len(self.z)

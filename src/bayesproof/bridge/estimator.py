@@ -42,6 +42,8 @@ class Options:
     sampler_steps: float | None = None
     #: Stop short of `target_se` once more draws would buy more than more proposal points.
     can_add_draws: bool = False
+    #: A multiple of the default effort.
+    effort: float = 1.0
 
     def __post_init__(self) -> None:
         if self.proposal not in PROPOSALS:
@@ -52,7 +54,17 @@ class Options:
 
 def refuse_if_too_large(parameters: int) -> None:
     if parameters > MAX_PARAMETERS:
-        raise InputError(f"Bridge sampling takes up to {MAX_PARAMETERS:,} parameters; this model has {parameters:,}.")
+        raise InputError(
+            f"Bridge sampling takes up to {MAX_PARAMETERS:,} parameters; this model has {parameters:,}."
+        )
+
+
+def refuse_if_too_few(draws: Array) -> None:
+    if draws[..., 0].size < checks.MIN_DRAWS or draws.shape[1] < 20:
+        raise BadDrawsError(
+            f"{draws.shape[0]} chain(s) of {draws.shape[1]} draws are too few for an evidence. Use at least "
+            f"{checks.MIN_DRAWS} in all and 20 in a chain; 4 × 1,000 is usual."
+        )
 
 
 @cache
@@ -63,11 +75,7 @@ def _blas() -> ThreadpoolController:
 def bridge(target: Target, draws: Array, options: Options, rng: np.random.Generator) -> Evidence:
     """The log of the target's integral, from (chain, draw, parameter) draws of it."""
     refuse_if_too_large(draws.shape[-1])
-    if draws[..., 0].size < checks.MIN_DRAWS or draws.shape[1] < 20:
-        raise BadDrawsError(
-            f"{draws.shape[0]} chain(s) of {draws.shape[1]} draws are too few for an evidence. Use at least "
-            f"{checks.MIN_DRAWS} in all and 20 in a chain; 4 × 1,000 is usual."
-        )
+    refuse_if_too_few(draws)
     # Our own threads keep the cores busy, and small products are slower on several.
     with _blas().limit(limits=1, user_api="blas"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The balance properties of Sobol")
@@ -85,7 +93,7 @@ class _Run:
             raise _bad_draws(self.fault, None)
         self.fault = self.fault or checks.distribution_fault(target, sample, chain_count, rng)
         steps = options.sampler_steps or 10 * chain_count * length
-        self.budget = max(_LEAST_BUDGET, 0.7 * steps * (target.cost + 600 + 12 * d))
+        self.budget = options.effort * max(_LEAST_BUDGET, 0.7 * steps * (target.cost + 600 + 12 * d))
         if self.fault:
             # Only a rough figure is wanted, to go with the refusal.
             self.budget = 0.1 * _LEAST_BUDGET
@@ -102,7 +110,10 @@ class _Run:
         self.draws, self.chain_count = self.flow.pull(held_out), chain_count
         self.fitted_count = len(fitting)
         self.invalid, self.invalid_point, self.evaluations = 0.0, None, len(sample.x)
-        self._begin(Direct(target, self.flow, rng, options.proposal != "normal", not self.is_classic), self.draws)
+        self._begin(
+            Direct(target, self.flow, sample.x, rng, options.proposal != "normal", not self.is_classic),
+            self.draws,
+        )
 
     def _begin(self, source: Direct | Annealed, draws: Sample) -> None:
         self.source, self.units = source, 0
@@ -141,7 +152,7 @@ class _Run:
         result = self._extend(min(32, _power_of_two(max(2, self._affordable(0.125)))))
         # Draws would have been expected in that much of the proposal.
         if self.invalid / self.tally.sizes.sum() > 0.1 / self.fitted_count:
-            raise _invalid_density("next to the draws", self.invalid_point)
+            raise invalid_density("next to the draws", self.invalid_point)
         if self.held_out.var() > 1.5 and not self.fault:
             self._consider_annealing(result)
         if isinstance(self.source, Annealed):
@@ -163,14 +174,18 @@ class _Run:
         if by_paths < by_ratios or direct.effective_terms < _MIN_EFFECTIVE_TERMS:
             rows = np.arange(len(self.draws.x)).reshape(self.chain_count, -1)
             each = int(np.clip(paths / 5 / self.chain_count, max(8, 64 / self.chain_count), rows.shape[1]))
-            self._begin(annealed, self.draws[rows[:, np.linspace(0, rows.shape[1] - 1, each).astype(int)].ravel()])
+            self._begin(
+                annealed, self.draws[rows[:, np.linspace(0, rows.shape[1] - 1, each).astype(int)].ravel()]
+            )
             self.budget -= self.held_out.size * annealed.unit_cost / solver.REPLICATES
 
     def _reach(self, result: solver.Bridge, wanted: float) -> solver.Bridge:
         cap = max(self._affordable(EFFORT_CAP), self.units)
         with progress("Bridging", self.options.progressbar and result.se > wanted) as update:
             while result.se > wanted and self.units < cap:
-                if self.options.can_add_draws and result.draws_variance > max(result.proposal_variance, wanted**2):
+                if self.options.can_add_draws and result.draws_variance > max(
+                    result.proposal_variance, wanted**2
+                ):
                     break
                 needed = min(cap, self.units * (result.se / wanted) ** 2)
                 update(self.units, needed, f"se {result.se:.2g}, aiming for {wanted:.2g}")
@@ -199,7 +214,9 @@ class _Run:
         counts, log_ratios = self.tally.histogram()
         edges = np.linspace(*np.quantile(self.held_out - result.log_evidence, [0.002, 0.998]), 2)
         edges = np.linspace(min(edges[0], -edges[1], -1e-3) * 1.5, max(edges[1], 1e-3) * 1.5, 61)
-        proposed = np.histogram(log_ratios - result.log_evidence, edges, weights=counts)[0] / self.tally.points
+        proposed = (
+            np.histogram(log_ratios - result.log_evidence, edges, weights=counts)[0] / self.tally.points
+        )
         diagnostics: dict[str, Any] = {
             "proposal": self.options.proposal if self.is_classic else self.source.name,
             "overlap": result.overlap,
@@ -213,7 +230,9 @@ class _Run:
             "log_ratio_histogram": {
                 "edges": edges.tolist(),
                 "proposal": proposed.tolist(),
-                "draws": (np.histogram(self.held_out - result.log_evidence, edges)[0] / self.held_out.size).tolist(),
+                "draws": (
+                    np.histogram(self.held_out - result.log_evidence, edges)[0] / self.held_out.size
+                ).tolist(),
             },
         }
         rounding = self.target.rounding + 1e-14 * abs(result.log_evidence) + 1e-9
@@ -227,10 +246,12 @@ def _power_of_two(count: int) -> int:
 def _evaluate_draws(target: Target, draws: Array) -> Sample:
     x = np.ascontiguousarray(draws.reshape(-1, draws.shape[-1]), dtype=float)
     if not np.isfinite(x).all():
-        raise _bad_draws(f"some draws of `{target.names[int(np.isfinite(x).all(0).argmin())]}` are not finite", None)
+        raise _bad_draws(
+            f"some draws of `{target.names[int(np.isfinite(x).all(0).argmin())]}` are not finite", None
+        )
     log_density, score = target.evaluate(x)
     if not (log_density < np.inf).all():
-        raise _invalid_density("at some of the draws", x[(log_density < np.inf).argmin()])
+        raise invalid_density("at some of the draws", x[(log_density < np.inf).argmin()])
     if np.isneginf(log_density).any():
         raise _bad_draws(f"{np.isneginf(log_density).sum()} of them have zero density", None)
     return Sample(x, log_density, score if score is not None and np.isfinite(score).all() else None)
@@ -244,7 +265,7 @@ def _bad_draws(fault: str, estimate: Evidence | None) -> BadDrawsError:
     )
 
 
-def _invalid_density(where: str, point: Array | None) -> InvalidDensityError:
+def invalid_density(where: str, point: Array | None) -> InvalidDensityError:
     error = InvalidDensityError(
         f"The log density is NaN or +inf {where}, so the mass there is unknown. Make it finite, or -inf "
         "where the density is meant to be zero."

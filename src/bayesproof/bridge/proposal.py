@@ -77,7 +77,11 @@ class _Search:
         before = stage.held_out.log_ratio
         best, best_gain = None, 0.015 * min(stage.variance, 10)
         for move in moves:
-            if stage.variance < _GOOD_ENOUGH or self.spent > self.budget or (move.square_cost and d > _MAX_DENSE):
+            if (
+                stage.variance < _GOOD_ENOUGH
+                or self.spent > self.budget
+                or (move.square_cost and d > _MAX_DENSE)
+            ):
                 continue
             self.spent += n * d * (move.linear_cost + d * move.square_cost)
             try:

@@ -35,7 +35,9 @@ class Sample:
     score: Array | None
 
     def __getitem__(self, rows: Array | slice) -> Self:
-        return type(self)(self.x[rows], self.log_density[rows], None if self.score is None else self.score[rows])
+        return type(self)(
+            self.x[rows], self.log_density[rows], None if self.score is None else self.score[rows]
+        )
 
     def without_score(self) -> Self:
         return type(self)(self.x, self.log_density, None)

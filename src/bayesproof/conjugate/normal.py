@@ -163,7 +163,9 @@ class NormalGamma(Family[Moments]):
     def log_density(self, point: Point) -> Array:
         self._require_proper("density")
         tau = point["tau"]
-        return gamma_logpdf(tau, self.shape, self.rate) + normal_logpdf(point["mu"] - self.mean, self.kappa * tau)
+        return gamma_logpdf(tau, self.shape, self.rate) + normal_logpdf(
+            point["mu"] - self.mean, self.kappa * tau
+        )
 
     def centre(self) -> Point:
         return {"mu": self.mean, "tau": ratio(self.shape, self.rate)}

@@ -1,0 +1,1 @@
+"""Check closed forms, derivations, samplers and evidences against each other."""

@@ -1,0 +1,114 @@
+"""Find the closed form of a plain PyMC model, and certify it on that model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bayesproof import inputs
+from bayesproof.errors import BayesproofError, InputError, NotConjugateError
+from bayesproof.graph.declared import Declared, family
+from bayesproof.graph.faults import explain_impossible
+from bayesproof.graph.identity import Joint, Points, point_count
+from bayesproof.graph.recognition.network import recognise_network
+from bayesproof.inputs import Array
+from bayesproof.solution import Solution
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class ExactSolution(Solution):
+    """A closed form that has been certified on its model."""
+
+    #: log of the integral of the declared density. It is the log evidence if every prior is proper.
+    log_integral: float
+    _draw: Callable[[int, np.random.Generator], Points] = field(repr=False)
+
+    def draw(self, size: int, random_seed: inputs.Seed = None) -> Points:
+        """Independent draws of the joint posterior."""
+        return self._draw(inputs.whole_number("size", size, at_least=1), inputs.generator(random_seed))
+
+
+def exact(model: Any = None) -> ExactSolution:
+    """The closed-form posterior, predictive, MAP and log evidence of a conjugate PyMC model.
+
+    Raises `NotConjugateError`, with what is in the way, for any other model. Under an improper prior
+    the solution has a posterior but its `log_evidence` is None.
+    """
+    return recognise(Declared(model))
+
+
+def recognise(declared: Declared) -> ExactSolution:
+    for free in declared.free:
+        if declared.added_transforms(free):
+            raise NotConjugateError(
+                f"`{free.name}` has the transform {free.transform_names[-1]}, which may cut its prior."
+            )
+    try:
+        with np.errstate(all="ignore"):
+            return _certified(declared)
+    except (BayesproofError, np.linalg.LinAlgError, IndexError) as error:
+        # Invalid data can make a conjugate model fail in any of these ways, and are the better thing to report.
+        unlike = (
+            isinstance(error, NotConjugateError)
+            and not isinstance(error, _UncertifiedError)
+            and "finite" not in str(error)
+        )
+        if not unlike and (fault := explain_impossible(declared)):
+            raise fault from None
+        if isinstance(error, InputError) or not isinstance(error, BayesproofError):
+            raise NotConjugateError(
+                f"The model looks conjugate, but its update is not valid: {error}"
+            ) from error
+        raise
+
+
+class _UncertifiedError(NotConjugateError):
+    pass
+
+
+def _certified(declared: Declared) -> ExactSolution:
+    network = recognise_network(declared, declared.free, declared.observed, {})
+    _certify(declared, network)
+
+    def log_density(point: Points | None = None, /, **named: Array) -> Array:
+        return network.log_density({**(point or {}), **named})[()]
+
+    is_proper = not any(family(f.rv) in ("Flat", "HalfFlat") for f in declared.free)
+    return ExactSolution(
+        posterior=network.marginals(),
+        log_evidence=network.log_integral if is_proper else None,
+        log_density=log_density if declared.free else None,
+        predictive=network.predictives(),
+        map=network.mode(),
+        log_integral=network.log_integral,
+        _draw=network.draw,
+    )
+
+
+def interior(declared: Declared, points: Points) -> Points:
+    """Draws moved off the boundaries that sparse posteriors round to. The identity holds anywhere."""
+    moved = dict(points)
+    for free in declared.free:
+        if family(free.rv) in ("Gamma", "InvGamma", "Exponential", "HalfFlat"):
+            moved[free.name] = points[free.name].clip(1e-30, 1e30)
+        elif family(free.rv) == "Beta":
+            moved[free.name] = points[free.name].clip(1e-30, 1 - 1e-9)
+        elif family(free.rv) == "Dirichlet":
+            clipped = points[free.name].clip(1e-30)
+            moved[free.name] = clipped / clipped.sum(-1, keepdims=True)
+        elif family(free.rv) in ("Normal", "MvNormal"):
+            moved[free.name] = np.nan_to_num(points[free.name]).clip(-1e30, 1e30)
+    return moved
+
+
+def _certify(declared: Declared, network: Any) -> None:
+    points = interior(declared, network.draw(min(16, point_count(declared)), np.random.default_rng(0)))
+    joint = Joint.at(declared, points)
+    claimed = network.log_density(points)
+    error = np.abs(joint.values - claimed - network.log_integral)
+    if not (error <= joint.tolerance + 1e-14 * np.abs(claimed)).all():
+        raise _UncertifiedError(
+            "The model looks conjugate, but the closed form does not reproduce its own log density "
+            f"(they differ by up to {error.max():.2g})."
+        )

@@ -1,0 +1,3 @@
+from bayesproof.cli import main
+
+raise SystemExit(main())

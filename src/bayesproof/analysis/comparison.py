@@ -1,0 +1,271 @@
+"""Bayes factors and posterior model probabilities."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bayesproof import inputs
+from bayesproof.analysis.evidence import evidence_of
+from bayesproof.analysis.parallel import run_all
+from bayesproof.bridge.estimator import Options
+from bayesproof.display import Displayed
+from bayesproof.errors import BayesproofError, IncomparableError, InputError
+from bayesproof.graph.audit import Audit, audit, describe_data, improper_signature
+from bayesproof.graph.declared import Declared
+from bayesproof.inputs import Array
+from bayesproof.results import Dataset, Evidence
+
+# Jeffreys' grades, by the least Bayes factor that earns each.
+_GRADES = ((100, "decisive"), (30, "very strong"), (10, "strong"), (3, "moderate"), (0, "weak"))
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Comparison(Displayed):
+    """Models of the same data, weighed against each other."""
+
+    #: Under `shared_improper` these are known only up to one common constant.
+    _evidences: Mapping[str, Evidence]
+    prior: Mapping[str, float]
+    shared_improper: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def evidences(self) -> Mapping[str, Evidence]:
+        if self.shared_improper:
+            raise IncomparableError("Under improper priors only Bayes factors exist, not evidences.")
+        return self._evidences
+
+    def _get(self, name: str) -> Evidence:
+        if name not in self._evidences:
+            raise InputError(f"There is no model {name!r}; the models are {list(self._evidences)}.")
+        return self._evidences[name]
+
+    def log_bayes_factor(self, a: str, b: str) -> float:
+        """In favour of `a`."""
+        return float(self._get(a).log_evidence - self._get(b).log_evidence)
+
+    def log_bayes_factor_se(self, a: str, b: str) -> float:
+        return 0.0 if self._get(a) is self._get(b) else float(np.hypot(self._get(a).se, self._get(b).se))
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each model, the most probable first. Bayes factors are against that model."""
+        names = list(self._evidences)
+        logs, errors = np.array([(e.log_evidence, e.se) for e in self._evidences.values()]).T
+        prior = np.array([self.prior[name] for name in names])
+        with np.errstate(divide="ignore"):
+            log_posterior = special.log_softmax(logs - logs.max() + np.log(prior))
+        probability, best = np.exp(log_posterior), names[int(log_posterior.argmax())]
+        slopes = probability[:, None] * (np.eye(len(names)) - probability)
+        table = pd.DataFrame(
+            {
+                "log_evidence": np.nan if self.shared_improper else logs,
+                "se": errors,
+                "method": [e.method for e in self._evidences.values()],
+                "log_bayes_factor": [self.log_bayes_factor(name, best) for name in names],
+                "log_bayes_factor_se": [self.log_bayes_factor_se(name, best) for name in names],
+                "prior_probability": prior,
+                "probability": probability,
+                "probability_se": np.linalg.norm(slopes * errors, axis=1),
+            },
+            index=pd.Index(names, name="model", tupleize_cols=False),
+        )
+        return table.iloc[np.argsort(-log_posterior, kind="stable")]
+
+    @property
+    def interpretation(self) -> str:
+        """One sentence on the two models that predict the data best."""
+        first, second = sorted(self._evidences, key=lambda name: -self._evidences[name].log_evidence)[:2]
+        log_factor = self.log_bayes_factor(first, second)
+        if log_factor <= 2 * self.log_bayes_factor_se(first, second) + 1e-9:
+            return f"The data favour neither {first!r} nor {second!r}: their evidences are equal within the error."
+        grade = next(word for least, word in _GRADES if log_factor >= np.log(max(least, 1)))
+        factor = f"{np.exp(log_factor):.3g}" if log_factor < 600 else f"10^{log_factor / np.log(10):.0f}"
+        return f"The data are {factor} times as probable under {first!r} as under {second!r}, which is {grade} evidence."
+
+    def _parts(self) -> tuple[str, pd.DataFrame | None, list[str]]:
+        short = {
+            "log_bayes_factor": "log_bf",
+            "log_bayes_factor_se": "log_bf_se",
+            "prior_probability": "prior",
+        }
+        table = self.table.dropna(axis=1).rename(columns=short).reset_index()
+        for column in table.columns[table.columns.str.endswith("se")]:
+            table[column] = table[column].map("{:.1e}".format).replace("0.0e+00", "0")
+        return self.interpretation, table, list(self.notes)
+
+
+def compare(
+    models: Mapping[str, Any],
+    *,
+    prior: Mapping[str, float] | Sequence[float] | None = None,
+    shared_improper: Collection[str] = (),
+    potentials: Mapping[str, str] | None = None,
+    method: str = "auto",
+    target_se: float | None = None,
+    executor: Executor | None = None,
+    random_seed: inputs.Seed = None,
+    progressbar: bool = True,
+) -> Comparison:
+    """Compare models of the same data by their evidences.
+
+    models
+        By name: a model, a `(model, idata)` pair, or an `Evidence`.
+    prior
+        The models' prior weights, by name or in order. They are equal by default.
+    shared_improper
+        Variables that have the same improper prior, and the same meaning, in every model. The
+        result then has Bayes factors but no evidences.
+    executor
+        A `concurrent.futures` executor to fit the models on. The results are those of a serial run.
+        If one model is refused, the error's `completed` holds the others' evidences.
+
+    The other arguments are those of `evidence`, for each model to which they apply.
+    """
+    if not isinstance(models, Mapping) or len(models) < 2:
+        raise InputError("`models` must be a dict of at least two models by name.")
+    shared = (shared_improper,) if isinstance(shared_improper, str) else tuple(shared_improper)
+    weights, options = _weights(list(models), prior), Options("auto", target_se, progressbar)
+    pending = _read(models, potentials or {}, shared)
+    if shared:
+        _check_shared(models, pending, shared)
+    data = {
+        name: describe_data(*pending[name][:2]) if name in pending else models[name].data for name in models
+    }
+    notes = _check_same_data({name: dataset for name, dataset in data.items() if dataset})
+    rngs = inputs.generator(random_seed).spawn(len(pending))
+    options = replace(options, progressbar=progressbar and executor is None)
+    jobs = [
+        partial(evidence_of, *entry, method, options, rng)
+        for entry, rng in zip(pending.values(), rngs, strict=True)
+    ]
+    evidences = dict(models) | dict(
+        zip(pending, run_all(jobs, executor, "Comparing", progressbar and executor is not None), strict=True)
+    )
+    for name, outcome in evidences.items():
+        if isinstance(outcome, Exception):
+            outcome.completed = {k: e for k, e in evidences.items() if isinstance(e, Evidence) and not shared}  # type: ignore[attr-defined]
+            with _naming(name):
+                raise outcome
+    return Comparison(evidences, dict(zip(models, weights.tolist(), strict=True)), shared, notes)
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    """Say which model a refusal is about."""
+    try:
+        yield
+    except BayesproofError as error:
+        error.args = (f"Model {name!r}: {error}",)
+        raise
+
+
+def _weights(names: list[str], prior: Any) -> Array:
+    if isinstance(prior, Mapping | pd.Series):
+        if set(prior.keys()) != set(names):
+            raise InputError(f"`prior` must have a weight for each of {names}, but has {list(prior.keys())}.")
+        prior = [prior[name] for name in names]
+    weights = np.ones(len(names)) if prior is None else inputs.non_negative("prior", prior)
+    if weights.shape != (len(names),) or not weights.sum():
+        raise InputError(f"`prior` must have {len(names)} weights, not all zero.")
+    return weights / weights.sum()
+
+
+def _read(
+    models: Mapping[str, Any], potentials: Mapping[str, str], shared: tuple[str, ...]
+) -> dict[str, tuple[Declared, Audit, Any]]:
+    """Audit every model before any is sampled, so that a refusal comes at once."""
+    pending, used = {}, set()
+    for name, entry in models.items():
+        if isinstance(entry, Evidence):
+            continue
+        model, idata = entry if isinstance(entry, tuple | list) and len(entry) == 2 else (entry, None)
+        with _naming(name):
+            declared = Declared(model)
+            terms = {*declared.potentials, *(o.name for o in declared.observed)}
+            roles = {
+                key: role for key, role in potentials.items() if {key, declared.model.name_for(key)} & terms
+            }
+            used |= roles.keys()
+            pending[name] = (
+                declared,
+                audit(declared, roles, [*shared, *map(declared.model.name_for, shared)]),
+                idata,
+            )
+    if unused := potentials.keys() - used:
+        raise InputError(f"`potentials` names `{min(unused)}`, which is in none of the models.")
+    return pending
+
+
+def _check_shared(
+    models: Mapping[str, Any], pending: dict[str, tuple[Declared, Audit, Any]], shared: tuple[str, ...]
+) -> None:
+    for name in models:
+        improper = (
+            {pending[name][0].model.name_of(term) for term in pending[name][1].improper}
+            if name in pending
+            else set()
+        )
+        if lacking := [variable for variable in shared if variable not in improper]:
+            raise IncomparableError(
+                f"Model {name!r} has no improper prior on `{lacking[0]}`, so its arbitrary constant would not cancel. "
+                "Only variables that are improper in every model can be shared; give the others proper priors."
+            )
+    signatures = {
+        name: improper_signature(declared, audited) for name, (declared, audited, _) in pending.items()
+    }
+    for a, b in combinations(signatures, 2):
+        if signatures[a] != signatures[b]:
+            raise IncomparableError(
+                f"Models {a!r} and {b!r} do not have the same improper prior on {list(shared)}, so the constants "
+                "would not cancel. Declare it in the same way, with the same shape, in both."
+            )
+
+
+def _check_same_data(data: Mapping[str, Dataset]) -> tuple[str, ...]:
+    unchecked = set()
+    for (a, first), (b, second) in combinations(data.items(), 2):
+        pair = f"Models {a!r} and {b!r}"
+        kinds = [set(dataset.families.values()) for dataset in (first, second)]
+        described = " against ".join(f"{d.size} values in {list(d.families)}" for d in (first, second))
+        if set(first.digests).isdisjoint(second.digests):
+            if min(first, second, key=lambda d: d.size).is_partial and first.size != second.size:
+                unchecked.add(
+                    "Data inside a Potential cannot be seen; the models are taken to describe the same data."
+                )
+                continue
+            counts, sequences = (
+                {"Binomial", "BetaBinomial", "Multinomial", "DirichletMultinomial"},
+                {"Bernoulli", "Categorical"},
+            )
+            if (kinds[0] & counts and kinds[1] & sequences) or (kinds[1] & counts and kinds[0] & sequences):
+                raise IncomparableError(
+                    f"{pair} describe different data: one the counts and the other the sequence ({described}). Their "
+                    "evidences differ by the binomial or multinomial coefficient. Use the same form in both."
+                )
+            raise IncomparableError(
+                f"{pair} describe different data ({described}). Fit both to the same values; to model a transform of "
+                "the data, such as its log, use a distribution on the original scale."
+            )
+        if first.trials and second.trials and first.trials != second.trials:
+            raise IncomparableError(
+                f"{pair} describe different data: {first.trials:.0f} trials against {second.trials:.0f}."
+            )
+        if (
+            first.size == second.size
+            and first.discrete != second.discrete
+            and "CustomDist" not in kinds[0] | kinds[1]
+        ):
+            raise IncomparableError(
+                f"{pair} score the same data differently, one by a probability and the other by a density, whose "
+                "ratio depends on the units. Make both discrete or both continuous."
+            )
+    return tuple(unchecked)

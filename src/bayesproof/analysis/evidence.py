@@ -1,0 +1,169 @@
+"""The marginal likelihood of any PyMC model: right, or refused with the cause."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesproof import inputs
+from bayesproof.analysis import integration
+from bayesproof.bridge.estimator import Options
+from bayesproof.errors import InputError, NotConjugateError, UnreliableEstimateError, UnsupportedModelError
+from bayesproof.graph import audit as auditing
+from bayesproof.graph.audit import Audit
+from bayesproof.graph.declared import Declared, family
+from bayesproof.graph.density import Density
+from bayesproof.graph.draws import check_origin, from_tree
+from bayesproof.graph.recognition import recognise
+from bayesproof.results import Evidence
+
+METHODS = ("auto", "exact", "bridge", "quadrature")
+
+
+def evidence(
+    model: Any = None,
+    idata: xr.DataTree | None = None,
+    *,
+    method: str = "auto",
+    target_se: float | None = None,
+    potentials: Mapping[str, str] | None = None,
+    proposal: str = "auto",
+    random_seed: inputs.Seed = None,
+    progressbar: bool = True,
+) -> Evidence:
+    """The log marginal likelihood of a model, with its standard error.
+
+    idata
+        Draws from any sampler. Without them the model is sampled.
+    method
+        "auto" is "exact" where a closed form is recognised and "bridge" elsewhere. "bridge" never
+        uses a closed form. "quadrature" takes up to three parameters.
+    target_se
+        Keep adding proposal points or draws until the error is this small.
+    potentials
+        The role of each Potential by name, "likelihood" or "prior". A prior is normalised.
+    proposal
+        "normal" or "warp3" gives the classic estimators of R's bridgesampling.
+
+    Raises a `BayesproofError` that names the cause and the remedy wherever the answer could be wrong.
+    """
+    declared = Declared(model)
+    options = Options(proposal, target_se, progressbar)
+    return evidence_of(
+        declared, auditing.audit(declared, potentials), idata, method, options, inputs.generator(random_seed)
+    )
+
+
+def evidence_of(
+    declared: Declared,
+    audit: Audit,
+    idata: xr.DataTree | None,
+    method: str,
+    options: Options,
+    rng: np.random.Generator,
+) -> Evidence:
+    if method not in METHODS:
+        raise InputError(f"`method` must be one of {METHODS}, but is {method!r}.")
+    if idata is not None and declared.free:
+        check_origin(declared, idata, from_tree(declared, idata))
+    data = auditing.describe_data(declared, audit)
+    if method == "exact" or (method == "auto" and options.proposal == "auto"):
+        with suppress(NotConjugateError if method == "auto" else ()):
+            if audit.unnormalised:
+                raise NotConjugateError(
+                    f"There is no closed form: {next(iter(audit.unnormalised.values()))}."
+                )
+            solution = recognise(declared)
+            if not audit.constants:
+                return Evidence(solution.log_integral, 0.0, "exact", data=data)
+    if audit.unnormalised and options.target_se:
+        options = replace(options, target_se=options.target_se / np.sqrt(2))
+    mass = prior_mass(declared, audit, method, options, rng)
+    integral = _integrate(
+        Density.of(declared, constants=audit.constants), idata, method, options, rng, is_whole=True
+    )
+    auditing.check_custom_likelihoods(declared, audit, integral.typical[0])
+    result = integral.evidence
+    return replace(
+        result,
+        log_evidence=result.log_evidence - mass.log_evidence,
+        se=float(np.hypot(result.se, mass.se)),
+        diagnostics={**result.diagnostics, **mass.diagnostics},
+        notes=(*audit.notes, *mass.notes, *result.notes),
+        data=data,
+    )
+
+
+def _integrate(
+    density: Density,
+    idata: xr.DataTree | None,
+    method: str,
+    options: Options,
+    rng: np.random.Generator,
+    is_whole: bool,
+) -> integration.Integral:
+    if not density.free:
+        return integration.without_parameters(density)
+    if method == "quadrature":
+        return integration.by_quadrature(density, options.target_se)[0]
+    return integration.by_bridge(density, idata, options, rng, is_whole)
+
+
+def prior_mass(
+    declared: Declared, audit: Audit, method: str, options: Options, rng: np.random.Generator
+) -> Evidence:
+    """The log mass of the prior as declared, by which the integral must be divided."""
+    if not audit.unnormalised:
+        return Evidence(0.0, 0.0, "exact")
+    names, reasons = (
+        auditing.prior_terms(declared, audit.unnormalised),
+        "; ".join(audit.unnormalised.values()),
+    )
+    if tangled := names.intersection(audit.improper):
+        raise UnsupportedModelError(
+            f"The prior needs normalising ({reasons}), but that part of it depends on the improper `{min(tangled)}`. "
+            "Use a distribution that is normalised already, such as Truncated."
+        )
+    density = Density.of(declared, names, audit.constants)
+    # Only these can have infinite mass; for any other prior a failure is the estimate's.
+    suspects = [
+        f for f in density.free if f.name in audit.unnormalised and family(f.rv) not in auditing.NORMALISED
+    ]
+    try:
+        integral = _integrate(density, None, method, replace(options, proposal="auto"), rng, is_whole=False)
+    except UnreliableEstimateError as error:
+        if suspects:
+            raise auditing.improper_prior(
+                f"The prior of `{suspects[0].name}` appears to be improper"
+            ) from error
+        raise UnreliableEstimateError(
+            f"The prior needs normalising ({reasons}), and that failed. {error}"
+        ) from error
+    for free in suspects:
+        # An improper prior can look proper between the values at which floats overflow.
+        if np.abs(integral.typical[:, free.columns]).max() > (1e15 if free.transform is None else 200):
+            raise auditing.improper_prior(f"The prior of `{free.name}` appears to be improper")
+    mass = integral.evidence
+    if audit.must_be_normalised and abs(mass.log_evidence) > 5 * mass.se + 1e-4:
+        # Other parts of the prior may be cut on purpose, so look at the custom part alone.
+        alone = auditing.prior_terms(declared, audit.must_be_normalised)
+        if alone >= names or alone & (audit.unnormalised.keys() - audit.must_be_normalised):
+            raise UnsupportedModelError(
+                f"The prior of `{min(audit.must_be_normalised)}` has mass {np.exp(mass.log_evidence):.4g}, not 1, and "
+                "no constant can mend it: it has a point mass, or lacks a factor that depends on other variables. "
+                "Give it a normalised density."
+            )
+        prior_mass(
+            declared,
+            replace(audit, unnormalised={n: audit.unnormalised[n] for n in audit.must_be_normalised}),
+            method,
+            options,
+            rng,
+        )
+    note = f"The prior was divided by its measured mass, exp({mass.log_evidence:.5f}), as {reasons}."
+    return replace(
+        mass, diagnostics={"log_prior_mass": mass.log_evidence, "log_prior_mass_se": mass.se}, notes=(note,)
+    )

@@ -1,0 +1,225 @@
+"""The integral of a model's density, or of a part of it, by bridge sampling or by quadrature."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import xarray as xr
+
+from bayesproof.analysis.sampling import converge, prepared, sample_by_pymc
+from bayesproof.bridge import estimator, quadrature
+from bayesproof.bridge.affine import Diagonal
+from bayesproof.bridge.folding import Folded
+from bayesproof.bridge.proposal import fit_classic
+from bayesproof.bridge.flow import Flow
+from bayesproof.bridge.target import Sample
+from bayesproof.bridge.tempering import Populations, temper
+from bayesproof.errors import BadDrawsError, InputError, InvalidDensityError, UnreliableEstimateError
+from bayesproof.graph import coordinates, symmetry
+from bayesproof.graph.density import Density
+from bayesproof.graph.draws import from_tree, statistic
+from bayesproof.graph.faults import explain_impossible, invalid_terms
+from bayesproof.graph.interpret import evaluate
+from bayesproof.graph.nuts import Settings
+from bayesproof.inputs import Array
+from bayesproof.results import Evidence
+
+#: With `target_se`, chains are lengthened up to this many draws.
+MAX_DRAWS = 64_000
+
+
+@dataclass(frozen=True)
+class Integral:
+    evidence: Evidence
+    #: Rows of the model's unconstrained values that are typical of the integrand.
+    typical: Array
+
+
+@dataclass(frozen=True)
+class Draws:
+    """(chain, draw, parameter) draws in the coordinates of `density`, and the sampler's work for them."""
+
+    density: Density
+    points: Array
+    steps: float | None = None
+
+    @property
+    def rows(self) -> Array:
+        return self.points.reshape(-1, self.points.shape[-1])
+
+    @cached_property
+    def folded(self) -> Folded:
+        return symmetry.fold(self.density, self.points)
+
+
+@contextmanager
+def _naming_terms(density: Density) -> Iterator[None]:
+    try:
+        yield
+    except InvalidDensityError as error:
+        if error.point is not None:
+            values = density.to_model(error.point[None])
+            terms = ", ".join(f"`{name}`" for name in invalid_terms(density.declared, values[0]))
+            place = ", ".join(
+                f"{k} = {v[0]:.4g}" for k, v in density.declared.constrain(values).items() if v.ndim == 1
+            )
+            error.args = (
+                f"{error} The term at fault is {terms or 'one that overflows'}{place and ', at '}{place}.",
+            )
+        raise
+
+
+def without_parameters(density: Density) -> Integral:
+    declared = density.declared
+    value = float(evaluate([density.output], declared.given)[0])
+    if not np.isfinite(value):
+        raise explain_impossible(declared) or InputError(f"The model's log density is {value}.")
+    return Integral(Evidence(value, 0.0, "exact", notes=density.changes), declared.start[None])
+
+
+def by_quadrature(density: Density, target_se: float | None) -> tuple[Integral, Array]:
+    """Also the posterior weight of each of the integral's `typical` rows."""
+    quadrature.refuse_if_too_large(len(density.columns))
+    if unsummed := [f.name for f in density.free if f.is_discrete]:
+        raise InputError(f'`{unsummed[0]}` is discrete, with too many values to sum. Use method="bridge".')
+    density, rng = prepared(density), np.random.default_rng(0)
+    near = density.starts(rng, 8)
+    starts = np.vstack(
+        [near, near.mean(0) + np.geomspace(2, 100, 24)[:, None] * rng.standard_normal((24, near.shape[1]))]
+    )
+    folded = symmetry.wrap(density, near)
+    starts = folded.fold(starts)
+    with _naming_terms(density):
+        evidence, grid = quadrature.integrate(
+            folded.target, starts[np.isfinite(folded.target.evaluate(starts)[0])], target_se
+        )
+    order = np.argsort(-grid.weights)
+    return Integral(
+        replace(evidence, notes=density.changes), density.to_model(grid.points[order])
+    ), grid.weights[order]
+
+
+def by_bridge(
+    plain: Density,
+    idata: xr.DataTree | None,
+    options: estimator.Options,
+    rng: np.random.Generator,
+    is_whole: bool = True,
+) -> Integral:
+    """From the given draws, or from our own, which are redone if they are refused.
+
+    A density that is not the whole model cannot be handed to PyMC's samplers.
+    """
+    estimator.refuse_if_too_large(len(plain.columns))
+    options = replace(options, can_add_draws=True)
+    if idata is not None:
+        draws = read_draws(plain, idata, options, rng)
+        integral = bridge_draws(draws, options, rng)
+    else:
+        draws = _sample(plain, Settings(), options, rng, is_whole)
+        try:
+            integral = bridge_draws(draws, options, rng)
+        except InvalidDensityError:
+            raise
+        except UnreliableEstimateError:
+            draws, integral = _sample_better(plain, options, rng, is_whole)
+    length = max(draws.points.shape[1], Settings.draws)
+    while options.target_se and integral.evidence.se > options.target_se:
+        length *= 4
+        if (
+            length > MAX_DRAWS
+            or length * len(plain.columns) > 2e7
+            or integral.evidence.se > 100 * options.target_se
+        ):
+            raise UnreliableEstimateError(
+                f"The standard error is {integral.evidence.se:.2g}, and `target_se` is out of reach within the cap of "
+                f"{estimator.EFFORT_CAP} times the default effort and {MAX_DRAWS:,} draws a chain.",
+                integral.evidence,
+            )
+        integral = bridge_draws(_sample(plain, Settings(draws=length), options, rng, is_whole), options, rng)
+    return integral
+
+
+def read_draws(
+    plain: Density, idata: xr.DataTree, options: estimator.Options, rng: np.random.Generator
+) -> Draws:
+    values = from_tree(plain.declared, idata)
+    rows, density = values.reshape(-1, values.shape[-1]), plain
+    # The classic proposals are for reproducing R, which works in the declared coordinates.
+    if options.proposal == "auto" and len(rows):
+        density = prepared(coordinates.non_centred(plain, rows))
+    points = density.from_model(rows)
+    for free in density.free:
+        if free.is_discrete:
+            points[:, density.slices[free]] += rng.uniform(-0.5, 0.5, points[:, density.slices[free]].shape)
+    steps = statistic(idata, "n_steps")
+    # Warm-up is not recorded, and is at least 400 iterations.
+    work = None if steps is None else float(steps.mean()) * len(values) * (values.shape[1] + 400)
+    return Draws(density, points.reshape(*values.shape[:2], points.shape[1]), work)
+
+
+def _sample(
+    plain: Density, settings: Settings, options: estimator.Options, rng: np.random.Generator, is_whole: bool
+) -> Draws:
+    run = converge(plain, settings, rng, options.progressbar)
+    if run is not None:
+        steps = (
+            float(run.statistics["n_steps"].mean()) * settings.chains * (settings.draws + run.settings.tune)
+        )
+        return Draws(run.density, run.draws, steps)
+    if is_whole:
+        return read_draws(
+            plain, sample_by_pymc(plain.declared, settings, rng, options.progressbar), options, rng
+        )
+    starts = plain.starts(rng)
+    return _tempered(Draws(plain, 5 * (starts - starts.mean(0))[None] + starts.mean(0)), rng)
+
+
+def by_tempering(draws: Draws, runs: int, particles: int, rng: np.random.Generator) -> Populations:
+    """The draws say only where to begin: at a normal that is wider than they are."""
+    rows = draws.folded.fold(draws.rows)
+    cover = fit_classic(Sample(rows, np.zeros(len(rows)), None))
+    d = rows.shape[1]
+    flow = Flow((*cover.layers, Diagonal(np.zeros(d), np.full(d, 1 + min(0.5, 2 / np.sqrt(d))))))
+    return temper(draws.folded.target, flow, runs, particles, moves=12 if runs == 1 else 6, rng=rng)
+
+
+def _tempered(draws: Draws, rng: np.random.Generator) -> Draws:
+    """New draws that give each mode its due, from a normal that covers all the chains."""
+    points = by_tempering(draws, 1, 4000, rng).draws[0]
+    # Particles that share an ancestor are neighbours, and would look like a chain that drifts.
+    return Draws(draws.density, rng.permutation(points).reshape(4, 1000, -1), draws.steps)
+
+
+def _sample_better(
+    plain: Density, options: estimator.Options, rng: np.random.Generator, is_whole: bool
+) -> tuple[Draws, Integral]:
+    """Longer chains cure slow mixing, and more of them find more modes; tempering then weighs those modes."""
+    draws = _sample(
+        plain, Settings(draws=2500, chains=8, tune=1000, target_accept=0.9), options, rng, is_whole
+    )
+    try:
+        return draws, bridge_draws(draws, options, rng)
+    except BadDrawsError:
+        if len(plain.columns) > 30 or not np.abs(draws.points).max() < 1e15:
+            raise
+    draws = _tempered(draws, rng)
+    integral = bridge_draws(draws, options, rng)
+    notes = (
+        *integral.evidence.notes,
+        "The chains stayed in different modes, so the draws were made by tempering.",
+    )
+    return draws, replace(integral, evidence=replace(integral.evidence, notes=notes))
+
+
+def bridge_draws(draws: Draws, options: estimator.Options, rng: np.random.Generator) -> Integral:
+    estimator.refuse_if_too_few(draws.points)
+    folded = draws.folded
+    with _naming_terms(draws.density):
+        evidence = estimator.bridge(
+            folded.target, folded.draws(draws.points), replace(options, sampler_steps=draws.steps), rng
+        )
+    typical = draws.density.to_model(draws.rows[:: max(1, len(draws.rows) // 200)])
+    return Integral(replace(evidence, notes=(*draws.density.changes, *folded.notes)), typical)

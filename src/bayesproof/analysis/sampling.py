@@ -1,0 +1,247 @@
+"""Sample a model, check the draws, and sample better if they fail."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from scipy import special
+
+from bayesproof import chains, inputs
+from bayesproof.bridge.folding import Folded
+from bayesproof.errors import ConvergenceWarning, InputError
+from bayesproof.graph import coordinates, symmetry
+from bayesproof.graph.declared import Declared
+from bayesproof.graph.density import Density
+from bayesproof.graph.draws import from_tree, statistic, to_tree
+from bayesproof.graph.faults import explain_impossible
+from bayesproof.graph.nuts import Settings, run_nuts
+from bayesproof.inputs import Array
+
+MAX_STORED_VALUES = 500_000_000
+
+
+def sample(
+    model: Any = None,
+    *,
+    draws: int = 1000,
+    chains: int = 4,
+    tune: int | None = None,
+    target_accept: float = 0.8,
+    retry: bool = True,
+    random_seed: inputs.Seed = None,
+    progressbar: bool = True,
+) -> xr.DataTree:
+    """Draw from the posterior by NUTS, or by PyMC's step methods if the model has no gradient.
+
+    The compiled model is reused by any later one of the same structure. If the draws diverge or
+    mix badly, and `retry` is on, sampling is repeated with smaller steps or in better coordinates.
+    A fault that remains gives a `ConvergenceWarning`, and is kept in the posterior's `convergence`
+    attribute. Unconstrained values are in the group `unconstrained_posterior`.
+    """
+    settings = Settings(
+        draws=inputs.whole_number("draws", draws, at_least=8),
+        chains=inputs.whole_number("chains", chains, at_least=1),
+        tune=Settings.tune if tune is None else inputs.whole_number("tune", tune, at_least=1),
+        target_accept=float(
+            inputs.probabilities("target_accept", inputs.positive("target_accept", target_accept))
+        ),
+    )
+    idata = sample_declared(Declared(model), settings, inputs.generator(random_seed), progressbar, retry)
+    if (fault := idata["posterior"].attrs["convergence"]) != "ok":
+        warnings.warn(f"These draws cannot be trusted: {fault}.", ConvergenceWarning, stacklevel=2)
+    return idata
+
+
+def sample_declared(
+    declared: Declared, settings: Settings, rng: np.random.Generator, progressbar: bool, retry: bool = True
+) -> xr.DataTree:
+    if not declared.free:
+        raise InputError(
+            "The model has no free variable, so there is nothing to sample. `evidence` gives its likelihood."
+        )
+    if settings.chains * (settings.draws + settings.tune) * declared.size > MAX_STORED_VALUES:
+        raise InputError(
+            f"That is more than {MAX_STORED_VALUES:,} values (chains × iterations × parameters). Ask for fewer draws."
+        )
+    run = None
+    if not any(f.is_discrete for f in declared.free):
+        run = converge(Density.of(declared), settings, rng, progressbar, retry)
+    if run is None:
+        return sample_by_pymc(declared, settings, rng, progressbar)
+    rows = run.draws.reshape(-1, declared.size)
+    values, statistics = run.density.to_model(rows).reshape(run.draws.shape), dict(run.statistics)
+    # As PyMC reports it: the density of the model's own unconstrained values.
+    statistics["logp"] = statistics["logp"] - run.density.log_jacobian_at(rows).reshape(
+        statistics["logp"].shape
+    )
+    fault = convergence_fault(declared, values, statistics["diverging"])
+    attrs = {
+        "inference_library": "bayesproof",
+        "tuning_steps": run.settings.tune,
+        "target_accept": run.settings.target_accept,
+    }
+    return to_tree(
+        declared,
+        values,
+        statistics,
+        attrs | {"convergence": fault or "ok", "changes": " ".join(run.density.changes)},
+    )
+
+
+def sample_by_pymc(
+    declared: Declared, settings: Settings, rng: np.random.Generator, progressbar: bool
+) -> xr.DataTree:
+    if fault := explain_impossible(declared):
+        raise fault
+    idata = pm.sample(
+        settings.draws,
+        tune=max(settings.tune, 1000),
+        chains=settings.chains,
+        cores=1,
+        model=declared.model,
+        random_seed=rng,
+        progressbar=progressbar,
+        quiet=not progressbar,
+        compute_convergence_checks=False,
+        idata_kwargs={"include_transformed": True},
+    )
+    if (
+        idata["posterior"].sizes["chain"] < settings.chains
+        or idata["posterior"].sizes["draw"] < settings.draws
+    ):
+        raise KeyboardInterrupt
+    fault = convergence_fault(declared, from_tree(declared, idata), statistic(idata, "diverging"))
+    posterior = idata["posterior"].to_dataset().assign_attrs(convergence=fault or "ok")
+    if transformed := [f.value_name for f in declared.free if f.transform is not None]:
+        idata["unconstrained_posterior"] = posterior[transformed]
+    idata["posterior"] = posterior.drop_vars(transformed)
+    return idata
+
+
+def convergence_fault(declared: Declared, values: Array, diverging: Array | None) -> str | None:
+    """What is wrong with (chain, draw, value) draws of the model, if anything."""
+    values = values.copy()
+    for free in declared.free:
+        if "circular" in free.transform_names:
+            values[..., free.columns] = np.sin(values[..., free.columns] + 1)
+    return _fault(values, declared.column_names, diverging)
+
+
+def _fault(draws: Array, names: list[str], diverging: Array | None) -> str | None:
+    # Among many parameters some will look bad by chance, so the limit on R-hat grows with their number.
+    halves = 2 * len(draws)
+    max_rhat = np.sqrt(1 + special.chdtri(halves - 1, 1e-4 / len(names)) / (halves - 1) / 100)
+    if fault := chains.Mixing.of(draws).fault(names, min(max_rhat, 1.05), min_ess=100):
+        return fault
+    if diverging is not None and diverging.mean() > 0.001:
+        return f"{diverging.sum()} of {diverging.size} transitions diverged"
+    return None
+
+
+def prepared(density: Density) -> Density:
+    """The coordinates to begin with."""
+    return coordinates.compressed_tails(density, coordinates.sparse_variables(density.declared))
+
+
+@dataclass(frozen=True)
+class Run:
+    """(chain, draw, parameter) draws, in the coordinates of `density`."""
+
+    density: Density
+    settings: Settings
+    draws: Array
+    statistics: dict[str, Array]
+
+    @cached_property
+    def folded(self) -> Folded:
+        return symmetry.fold(self.density, self.draws)
+
+    @cached_property
+    def mixing_fault(self) -> str | None:
+        """Chains that differ only by their labelling are as good as they can be."""
+        names = self.density.names
+        return _fault(self.draws, names, None) and _fault(self.folded.draws(self.draws), names, None)
+
+    @property
+    def divergences(self) -> int:
+        return int(self.statistics["diverging"].sum())
+
+    @property
+    def is_slow(self) -> bool:
+        return self.statistics["maxdepth_reached"].mean() > 0.1
+
+
+def converge(
+    plain: Density, settings: Settings, rng: np.random.Generator, progressbar: bool, retry: bool = True
+) -> Run | None:
+    """The first run that passes the checks, or else the best; None if there is no gradient to follow."""
+
+    def attempt(density: Density, settings: Settings) -> Run:
+        return Run(
+            density, settings, *run_nuts(density.compiled, density.starts(rng), settings, rng, progressbar)
+        )
+
+    def badness(run: Run) -> tuple[bool, int, bool]:
+        return bool(run.mixing_fault), run.divergences, run.is_slow
+
+    first = prepared(plain)
+    if not first.compiled.has_gradient:
+        return None
+    try:
+        best = attempt(first, settings)
+    except InputError:
+        # Summing over an impossible state leaves the density finite, but not its gradient.
+        if len(plain.free) < len(plain.declared.free):
+            return None
+        raise
+    # A run this short cannot pass, whatever is done.
+    if not retry or settings.draws * settings.chains < 400:
+        return best
+    for remedy in (_other_coordinates, _decorrelated, _smaller_steps, _smaller_steps):
+        if not any(badness(best)):
+            break
+        for density, changed in remedy(plain, best):
+            previous, best = best, min(best, attempt(density, changed), key=badness)
+            # Walls make divergences at any step size.
+            if remedy is _smaller_steps and best.divergences > previous.divergences / 2:
+                return best
+    return best
+
+
+def _careful(settings: Settings) -> Settings:
+    return replace(settings, tune=max(settings.tune, 1000), target_accept=max(settings.target_accept, 0.9))
+
+
+def _other_coordinates(plain: Density, run: Run) -> Iterator[tuple[Density, Settings]]:
+    if run.mixing_fault or run.divergences > 2:
+        density = coordinates.non_centred(
+            plain, run.density.to_model(run.draws.reshape(-1, run.draws.shape[-1]))
+        )
+        density = coordinates.compressed_tails(
+            density, coordinates.sparse_variables(plain.declared, also_random=True)
+        )
+        if density.changes != run.density.changes:
+            yield density, _careful(run.settings)
+
+
+def _decorrelated(plain: Density, run: Run) -> Iterator[tuple[Density, Settings]]:
+    if run.mixing_fault or run.is_slow:
+        best = np.unravel_index(run.statistics["logp"].argmax(), run.draws.shape[:2])
+        density = coordinates.whitened(run.density, run.draws[best])
+        yield (
+            density,
+            replace(_careful(run.settings), adaptation="low_rank" if density is run.density else "diag"),
+        )
+
+
+def _smaller_steps(plain: Density, run: Run) -> Iterator[tuple[Density, Settings]]:
+    if run.divergences:
+        yield (
+            run.density,
+            replace(_careful(run.settings), target_accept=1 - (1 - run.settings.target_accept) / 4),
+        )

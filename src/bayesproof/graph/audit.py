@@ -1,0 +1,325 @@
+"""Is the model's density a normalised prior times a normalised likelihood? MCMC never needs to know."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from math import prod
+
+import numpy as np
+import pandas as pd
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
+from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+from scipy import special
+
+from bayesproof.conjugate.special import LOG_2PI
+from bayesproof.errors import ImproperPriorError, InputError, UnsupportedModelError
+from bayesproof.graph.declared import Declared, Free, Observed, family, is_random, parameters
+from bayesproof.graph.interpret import evaluate, evaluate_rows
+from bayesproof.inputs import Array
+from bayesproof.results import Dataset
+
+ROLES = ("likelihood", "prior")
+# Under its own transform each of these integrates to one. Any other prior has its mass measured.
+NORMALISED = frozenset(
+    """
+    AsymmetricLaplace AutoRegressive Bernoulli Beta BetaBinomial Binomial CAR Categorical Cauchy Dirichlet
+    DirichletMultinomial DiscreteUniform DiscreteWeibull EulerMaruyama ExGaussian Exponential GARCH11 Gamma Geometric
+    Gumbel HalfCauchy HalfNormal HalfStudentT HyperGeometric Interpolated InvGamma KroneckerNormal Kumaraswamy
+    LKJCholeskyCov LKJCorr Laplace LogNormal Logistic LogitNormal MatrixNormal Mixture Moyal Multinomial MvNormal
+    MvStudentT NegBinomial Normal Pareto PartialObserved Poisson RandomWalk Rice SkewNormal SkewStudentT
+    StickBreakingWeights StudentT Triangular Truncated TruncatedNormal Uniform VonMises Wald WeibullBeta Wishart
+    ZeroSumNormal
+    """.split()  # noqa: SIM905
+)
+_POSITIVE = {
+    "Exponential",
+    "Gamma",
+    "HalfCauchy",
+    "HalfNormal",
+    "HalfStudentT",
+    "InvGamma",
+    "LogNormal",
+    "WeibullBeta",
+}
+_POINT_MASSES = {"Censored", "DiracDelta", "Hurdle"}
+_NO_DENSITY = {
+    "ICAR": "PyMC's ICAR density lacks a constant that depends on sigma. Use CAR, or a ZeroSumNormal or MvNormal",
+    "MinibatchRandomVariable": "`total_size` rescales its likelihood. Observe the whole data set",
+    "Simulator": "a Simulator has only an approximate likelihood. Give it a real one",
+}
+
+
+@dataclass
+class Audit:
+    #: Log constants that the declared density lacks, by term.
+    constants: dict[str, float] = field(default_factory=dict)
+    #: Priors and Potentials whose joint mass must be measured, and why.
+    unnormalised: dict[str, str] = field(default_factory=dict)
+    #: Those of them that no constant can mend: their mass must turn out to be one.
+    must_be_normalised: set[str] = field(default_factory=set)
+    #: Terms that make up the improper prior that the caller has allowed.
+    improper: list[str] = field(default_factory=list)
+    roles: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+def audit(
+    declared: Declared, potentials: Mapping[str, str] | None, allowed_improper: Collection[str] = ()
+) -> Audit:
+    """Repair what can be repaired, and refuse the rest by name."""
+    result = Audit(roles=_roles(declared, potentials or {}))
+    shaped = set()
+    for name, potential in declared.potentials.items():
+        used = declared.used_by(potential)
+        if result.roles[name] == "prior" and used and all(free.name in allowed_improper for free in used):
+            result.improper.append(name)
+        elif result.roles[name] == "prior":
+            result.unnormalised[name] = f"the Potential `{name}` is part of the prior"
+            shaped.update(used)
+    for variable in (*declared.free, *declared.observed):
+        inside = [family(rv) for rv in _distributions(declared, variable.rv)]
+        for name in sorted(_NO_DENSITY.keys() & inside):
+            raise UnsupportedModelError(f"`{variable.name}` has no exact density: {_NO_DENSITY[name]}.")
+        flat = sorted({"Flat", "HalfFlat"}.intersection(inside))
+        if variable.name in allowed_improper and (flat or _is_custom(variable.rv)):
+            result.improper.append(variable.name)
+        elif flat and variable not in shaped:
+            how = (
+                f"a {flat[0]} prior"
+                if inside[0] in flat
+                else f"a {flat[0]} distribution inside its {inside[0]}"
+            )
+            raise improper_prior(f"`{variable.name}` has {how}, which is improper")
+        elif isinstance(variable, Free):
+            _audit_prior(declared, variable, inside, result)
+        if "CAR" in inside:
+            _add_car_constant(declared, variable, result)
+    return result
+
+
+def improper_prior(cause: str) -> ImproperPriorError:
+    return ImproperPriorError(
+        f"{cause}, so the model has no evidence. Give it a proper prior; or, if all your models share this one, "
+        "get Bayes factors from `compare(..., shared_improper=[...])`."
+    )
+
+
+def _roles(declared: Declared, given: Mapping[str, str]) -> dict[str, str]:
+    model, roles = declared.model, {}
+    known = [*declared.potentials, *(o.name for o in declared.observed)]
+    for name, role in given.items():
+        if role not in ROLES:
+            raise InputError(f"`potentials` must map each name to one of {ROLES}, but `{name}` has {role!r}.")
+        if model.name_for(name) not in known and name not in known:
+            raise InputError(
+                f"`potentials` names `{name}`, but the model's Potentials are {list(declared.potentials)}."
+            )
+        roles[name if name in known else model.name_for(name)] = role
+    data = {
+        v
+        for v in ancestors(model.rvs_to_values[rv] for rv in model.observed_RVs)
+        if isinstance(v, SharedVariable)
+    }
+    for potential in model.potentials:
+        if not data.union(model.observed_RVs).isdisjoint(ancestors([potential], blockers=model.basic_RVs)):
+            roles.setdefault(potential.name, "likelihood")
+    if unclear := [name for name in declared.potentials if name not in roles]:
+        example = ", ".join(f'"{name}": "likelihood" or "prior"' for name in unclear)
+        raise UnsupportedModelError(
+            f"The role of the Potential `{unclear[0]}` is not plain from the model: part of a prior must be "
+            f"normalised, and part of a likelihood must not. Pass potentials={{{example}}}."
+        )
+    return roles
+
+
+def _distributions(declared: Declared, rv: Variable) -> list[Variable]:
+    """The variable, then the unnamed distributions that it is built from."""
+    named = {v.rv for v in (*declared.free, *declared.observed)}
+    found = [rv, *(v for v in declared.ancestors(rv.owner.inputs) if v not in named and is_random(v.owner))]
+    for outer in found:
+        op = outer.owner.op
+        if isinstance(op, OpFromGraph) and (
+            isinstance(op, CustomSymbolicDistRV) or family(outer) == "Truncated"
+        ):
+            found += [v for v in ancestors(op.inner_outputs) if is_random(v.owner)]
+    return found
+
+
+def _is_custom(rv: Variable) -> bool:
+    return isinstance(rv.owner.op, CustomDistRV | CustomSymbolicDistRV)
+
+
+def _audit_prior(declared: Declared, free: Free, inside: list[str], result: Audit) -> None:
+    name, added = free.name, declared.added_transforms(free)
+    if not free.is_discrete and (masses := sorted(_POINT_MASSES.intersection(inside))):
+        raise UnsupportedModelError(
+            f"The prior of `{name}` has a point mass ({masses[0]}), which the sampler and the bridge cannot see. Use "
+            "Truncated or a constant, or write the point mass with a discrete indicator."
+        )
+    known = NORMALISED | (_POINT_MASSES if free.is_discrete else set())
+    if not known.issuperset(inside):
+        result.unnormalised[name] = f"`{name}` has a custom or unfamiliar density"
+        # A constant cannot make up for a lost point mass, or for a factor that depends on other variables.
+        is_plain = isinstance(free.rv.owner.op, CustomDistRV) and not declared.parents(free.rv)
+        if not is_plain and not {"Flat", "HalfFlat"}.intersection(inside):
+            result.must_be_normalised.add(name)
+    elif inside[0] == "LKJCholeskyCov" and not _POSITIVE.issuperset(inside[1:]):
+        result.unnormalised[name] = f"only the positive part of the `sd_dist` of `{name}` is used"
+    elif (
+        len(added) == 1
+        and added[0].name == "ordered"
+        and not added[0].positive
+        and _is_exchangeable(declared, free)
+    ):
+        result.constants[name] = prod(free.shape[:-1]) * float(special.gammaln(free.shape[-1] + 1))
+        result.notes.append(f"The ordered prior of `{name}` was normalised by {free.shape[-1]}!.")
+    elif added:
+        result.unnormalised[name] = f"the transform of `{name}` may cut its prior"
+
+
+def _is_exchangeable(declared: Declared, free: Free) -> bool:
+    if (
+        getattr(free.rv.owner.op, "ndim_supp", None) != 0
+        or not parameters(free.rv)
+        or free.transform_names[0] == "circular"
+    ):
+        return False
+    if family(free.rv) in ("Mixture", "Interpolated", "Truncated"):
+        return False
+    values = [declared.constant(p) for p in parameters(free.rv) if p.ndim and not p.type.broadcastable[-1]]
+    return all(value is not None and (value == value[..., :1]).all() for value in values)
+
+
+def _add_car_constant(declared: Declared, variable: Free | Observed, result: Audit) -> None:
+    neighbours = declared.constant(parameters(variable.rv)[1]) if family(variable.rv) == "CAR" else None
+    shape = variable.shape if isinstance(variable, Free) else variable.data.shape
+    if neighbours is None or prod(shape[:-1]) != 1:
+        raise UnsupportedModelError(
+            f"PyMC's CAR density lacks a constant, which for `{variable.name}` cannot be supplied. Use one plain CAR "
+            "with a fixed W for each field, or an MvNormal."
+        )
+    result.constants[variable.name] = (
+        float(np.log(np.asarray(neighbours.sum(-1))).sum() - shape[-1] * LOG_2PI) / 2
+    )
+    result.notes.append(f"The constant that PyMC's CAR density omits was added for `{variable.name}`.")
+
+
+def prior_terms(declared: Declared, names: Collection[str]) -> set[str]:
+    """The named terms, and the priors of all the variables that they depend on."""
+    pending = [f for f in declared.free if f.name in names]
+    pending += declared.used_by(*(p for name, p in declared.potentials.items() if name in names))
+    for free in pending:
+        pending += [parent for parent in declared.parents(free.rv) if parent not in pending]
+    return {*names, *(free.name for free in pending)}
+
+
+def improper_signature(declared: Declared, result: Audit) -> tuple[object, ...]:
+    """Equal for two models if their improper priors are the same function of the same variables."""
+    variables = {v.name: v for v in (*declared.free, *declared.observed)}
+    shared = sorted(name for name in result.improper if name in variables)
+    kinds = [
+        (
+            declared.model.name_of(name),
+            family(variables[name].rv).split("_")[0],
+            getattr(variables[name], "shape", ()),
+        )
+        for name in shared
+    ]
+    points = declared.constrain(np.tile(declared.start, (3, 1)))
+    for name in points.keys() & shared:
+        points[name] = np.multiply.outer([0.3, 0.8, 2.1], np.ones(points[name].shape[1:]))
+    simple = [
+        name for name in result.improper if name not in variables or not declared.parents(variables[name].rv)
+    ]
+    values = declared.evaluate_natural([declared.natural_terms[name].sum() for name in simple], points)
+    cuts = [
+        [t.name for t in declared.added_transforms(v)]
+        for name in shared
+        if isinstance(v := variables[name], Free)
+    ]
+    return kinds, cuts, sum(values, np.zeros(3)).round(9).tolist()
+
+
+def check_custom_likelihoods(declared: Declared, result: Audit, values: Array) -> None:
+    """Refuse a custom logp that clearly does not integrate to one over its data, at these typical values."""
+    for observed in declared.observed:
+        if (
+            not isinstance(observed.rv.owner.op, CustomDistRV)
+            or observed.name in result.roles
+            or not observed.data.size
+        ):
+            continue
+        given, term = declared.given | declared.split(values), declared.terms[observed.name]
+        if np.shape(evaluate([term], given)[0]) != observed.data.shape or observed.data.size > 20_000:
+            result.notes.append(f"The custom density of `{observed.name}` is taken to include its constants.")
+            continue
+        del given[observed.value]
+        # Censored observations have no density of their own, so one that integrates to one is enough.
+        entries = np.unique(
+            observed.data.ravel().argsort()[np.linspace(0, observed.data.size - 1, 5).astype(int)]
+        )
+        masses = np.array([_masses(observed, term.ravel()[int(i)], int(i), given) for i in entries])
+        if not (np.abs(masses - 1) < 0.02).any() and (masses[:, :2] < 1e6).any():
+            raise UnsupportedModelError(
+                f"The custom density of `{observed.name}` integrates to {masses[:, :2].min():.3g} over its data, not 1, so "
+                "a constant is missing. Add it; or, if the density is right on a narrower support, pass "
+                f'potentials={{"{observed.name}": "likelihood"}} to take it as it stands.'
+            )
+
+
+def _masses(
+    observed: Observed, log_density: Variable, entry: int, given: dict[Variable, Array]
+) -> list[float]:
+    """One observation's total probability on each of the usual supports, the widest first."""
+    data = observed.data
+    y, scale = float(data.flat[entry]), float(data.std() or abs(data.flat[entry]) or 1)
+    t, step = np.linspace(-3.8, 3.8, 1500, retstep=True)
+    u, du = np.sinh(t) * 2, np.cosh(t) * 2 * step
+    unit, positive = special.expit(u), (abs(y) or scale) * np.exp(u)
+    grids = [
+        (y + scale * np.sinh(u / 2), scale * np.cosh(u / 2) * du / 2),
+        (positive, positive * du),
+        (unit, unit * (1 - unit) * du),
+        (np.pi * (2 * unit - 1), 2 * np.pi * unit * (1 - unit) * du),
+    ] * (data.dtype.kind == "f")
+    if (data == np.round(data)).all():
+        if np.abs(data).max() > 1000:
+            return [1.0] * 2
+        grids += [
+            (np.arange(low, high), np.ones(high - low))
+            for low, high in ((0, 3000), (1, 3000), (0, 2), (-1500, 1500))
+        ]
+    masses = []
+    for points, weights in grids:
+        rows = np.tile(data.ravel(), (len(points), 1))
+        rows[:, entry] = points
+        (values,) = evaluate_rows([log_density], given, {observed.value: rows.reshape(-1, *data.shape)})
+        with np.errstate(all="ignore"):
+            masses.append(float(np.nansum(np.exp(values) * weights)))
+    return masses
+
+
+def describe_data(declared: Declared, result: Audit) -> Dataset:
+    def digest(array: Array) -> int:
+        return int(pd.util.hash_array(array.astype(float).ravel() + 0.0).sum())
+
+    plain = failures = 0
+    trials = 0.0
+    for observed in declared.observed:
+        plain += digest(observed.data)
+        if (
+            family(observed.rv) in ("Binomial", "BetaBinomial")
+            and (n := declared.constant(parameters(observed.rv)[0])) is not None
+        ):
+            failures += digest(n - observed.data)
+            trials += float(np.broadcast_to(n, observed.data.shape).sum())
+    return Dataset(
+        size=sum(o.data.size for o in declared.observed),
+        digests=(plain % 2**64, (plain + failures) % 2**64),
+        discrete=sum(o.data.size for o in declared.observed if not o.rv.dtype.startswith("float")),
+        trials=trials,
+        families={o.name: "CustomDist" if _is_custom(o.rv) else family(o.rv) for o in declared.observed},
+        is_partial=any(result.roles[name] == "likelihood" for name in declared.potentials),
+    )

@@ -1,0 +1,265 @@
+"""Changes of variable that make hard posteriors easy to sample and to bridge.
+
+Each is a substitution into the declared density, with its Jacobian. Their settings come from that
+density or from draws of it, never from a closed form.
+"""
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+from scipy import optimize, special
+
+from bayesproof.graph.declared import Declared, Free, family, parameters
+from bayesproof.graph.density import Density
+from bayesproof.graph.interpret import evaluate_rows, substitute
+from bayesproof.inputs import Array
+
+MAX_WHITENED = 200
+# The positions of the location and the scale among the parameters, and the transform that keeps them so.
+_LOCATION_SCALE: dict[str, tuple[int | None, int, list[str]]] = {
+    "Normal": (0, 1, []),
+    "Cauchy": (0, 1, []),
+    "Laplace": (0, 1, []),
+    "Logistic": (0, 1, []),
+    "StudentT": (1, 2, []),
+    "LogNormal": (0, 1, ["log"]),
+    "ZeroSumNormal": (None, -2, ["zerosum"]),
+}
+_CONCENTRATIONS = {"Beta": 2, "Dirichlet": 1, "Gamma": 1, "InvGamma": 1}
+
+
+def non_centred(density: Density, draws: Array) -> Density:
+    """Measure an effect in units of its group's scale, wherever the draws show that it follows that scale.
+
+    `draws` are rows of the model's unconstrained values; `density` must be in those coordinates.
+    """
+    declared, found = density.declared, []
+    rows = declared.split(draws[:: max(1, len(draws) // 1000)])
+    for free in density.free:
+        location, scale, transforms = _LOCATION_SCALE.get(family(free.rv), (None, 0, ["none"]))
+        if free.transform_names != transforms:
+            continue
+        arguments = parameters(free.rv) or free.rv.owner.inputs
+        if not declared.used_by(arguments[scale]) or not set(declared.parents(free.rv)) <= set(density.free):
+            continue
+        graphs = declared.in_values(
+            [pt.zeros(()) if location is None else arguments[location], arguments[scale]]
+        )
+        centre, width = (graph + pt.zeros(free.value_shape) for graph in graphs)
+        with np.errstate(all="ignore"):
+            spread, size = evaluate_rows(
+                [pt.log(abs(free.value - centre) + 1e-300), pt.log(width)], declared.given, rows
+            )
+            size = size - size.mean(0)
+            follows = (spread * size).mean(0) > 0.4 * (size**2).mean(0)
+        # With a scale that hardly varies there is no funnel to remove.
+        follows &= size.std(0) > 0.15
+        if follows.any():
+            chosen = declared.new_input(follows)
+            found.append((free, pt.switch(chosen, centre, 0.0), pt.switch(chosen, width, 1.0)))
+    if not found:
+        return density
+    new = {free.value: free.value.type() for free, _, _ in found}
+    old: dict[Variable, Variable] = {}
+    log_jacobian = pt.zeros(())
+    for free, centre, width in found:
+        centre, width = substitute([centre, width], old)
+        old[free.value] = centre + width * new[free.value]
+        log_jacobian += pt.log(width).sum()
+
+    def inverse(values: Array) -> Array:
+        result = values.copy()
+        graphs = [(free.value - centre) / width for free, centre, width in found]
+        for (free, _, _), array in zip(
+            found, evaluate_rows(graphs, declared.given, density.split(values)), strict=True
+        ):
+            result[:, density.slices[free]] = array.reshape(len(values), -1)
+        return result
+
+    names = ", ".join(f"`{free.name}`" for free, _, _ in found)
+    return density.changed(new, old, log_jacobian, inverse, f"Non-centred coordinates were used for {names}.")
+
+
+def sparse_variables(declared: Declared, also_random: bool = False) -> list[Free]:
+    """Variables whose prior has a concentration below 1, or with `also_random`, might have."""
+    found = []
+    for free in declared.free:
+        if family(free.rv) in _CONCENTRATIONS and free.transform_names in (["log"], ["logodds"], ["simplex"]):
+            values = [declared.constant(p) for p in parameters(free.rv)[: _CONCENTRATIONS[family(free.rv)]]]
+            if any(also_random if value is None else (value < 0.9).any() for value in values):
+                found.append(free)
+    return found
+
+
+def compressed_tails(density: Density, variables: list[Free]) -> Density:
+    """Shorten the long flat tail that an empty bin has on the log scale.
+
+    Its density is nearly constant for 1 / concentration units and then meets a cliff. With
+    v = knee + u − exp(−u), and the mirror image where the tail is to the right, both are of size 1 in u.
+    """
+    variables = [free for free in variables if free in density.free]
+    if not variables or not all(not f.is_discrete for f in density.free):
+        return density
+    size, zeros = len(density.columns), np.zeros(len(density.columns))
+    # First without any warp, to look at the density through the same compiled code.
+    references = {
+        free: np.full(free.value_shape[:-1], free.value_shape[-1]) for free in variables if _is_simplex(free)
+    }
+    plain = _warped(density, variables, references, zeros, zeros, zeros)
+    if not plain.compiled.has_gradient:
+        return density
+    knee = _knee(plain, variables)
+    for free, last in references.items():
+        logs = _with_reference(knee[density.slices[free]].reshape(free.value_shape), last)
+        references[free] = logs.argmax(-1)
+        knee[density.slices[free]] = _relative(logs, references[free]).ravel()
+    plain = _warped(density, variables, references, zeros, zeros, zeros)
+    chosen = np.zeros(size, bool)
+    for free in variables:
+        chosen[density.slices[free]] = True
+    slopes = plain.compiled(knee + np.outer([-30.0, 30.0], chosen))[1]
+    assert slopes is not None
+    left, right = chosen & (np.abs(slopes) < 0.9)
+    return _warped(density, variables, references, knee * chosen, left.astype(float), right.astype(float))
+
+
+def _is_simplex(free: Free) -> bool:
+    return free.transform_names == ["simplex"]
+
+
+def _with_reference(ratios: Array, reference: Array) -> Array:
+    """Log weights of all the categories, from their log ratios to the one at index `reference`."""
+    others = np.arange(ratios.shape[-1] + 1) != reference[..., None]
+    logs = np.zeros((*ratios.shape[:-1], ratios.shape[-1] + 1))
+    logs[..., others] = ratios.reshape(*ratios.shape[: ratios.ndim - others.ndim], -1)
+    return logs
+
+
+def _relative(logs: Array, reference: Array) -> Array:
+    others = np.arange(logs.shape[-1]) != reference[..., None]
+    ratios = logs - (logs * ~others).sum(-1, keepdims=True)
+    return ratios[..., others].reshape(*logs.shape[:-1], -1)
+
+
+def _knee(plain: Density, variables: list[Free]) -> Array:
+    """The mode with one more count in every bin, which lies at the edge of each cliff."""
+
+    def objective(point: Array) -> tuple[float, Array]:
+        values, gradients = plain.compiled(point[None])
+        assert gradients is not None
+        value, gradient = values[0], gradients[0]
+        for free in variables:
+            v = point[plain.slices[free]].reshape(free.value_shape)
+            if free.transform_names == ["log"]:
+                sign = -1 if family(free.rv) == "InvGamma" else 1
+                value, gradient[plain.slices[free]] = (
+                    value + sign * v.sum(),
+                    gradient[plain.slices[free]] + sign,
+                )
+                continue
+            v = v if _is_simplex(free) else v[..., None]
+            logs = special.log_softmax(np.concatenate([v, np.zeros_like(v[..., :1])], axis=-1), axis=-1)
+            value += logs.sum()
+            gradient[plain.slices[free]] += (1 - logs.shape[-1] * np.exp(logs[..., :-1])).ravel()
+        return (-value, -gradient) if np.isfinite(value + gradient.sum()) else (1e100, np.zeros_like(point))
+
+    start = plain.from_model(plain.declared.start[None])[0]
+    return optimize.minimize(
+        objective, start, jac=True, method="L-BFGS-B", options={"maxiter": 500, "ftol": 1e-13}
+    ).x
+
+
+def _warped(
+    density: Density,
+    variables: list[Free],
+    references: dict[Free, Array],
+    knee: Array,
+    left: Array,
+    right: Array,
+) -> Density:
+    new, old, log_jacobian = {}, {}, pt.zeros(())
+    for free in variables:
+        parameter = density.parameters[density.free.index(free)]
+        u = new[parameter] = parameter.type()
+        shift, a, b = (
+            density.declared.new_input(x[density.slices[free]].reshape(free.value_shape))
+            for x in (knee, left, right)
+        )
+        # The amplitude is inside the exponent too, so that a side which is off cannot overflow.
+        down, up = a * pt.exp(-a * u), b * pt.exp(b * u)
+        value = shift + u - down + up
+        log_jacobian += pt.log1p(down + up).sum()
+        if free in references:
+            # From ratios to a well-filled category to PyMC's ratios to the geometric mean.
+            count = free.shape[-1]
+            order = _with_reference(
+                1.0 + np.arange(value.type.shape[-1]) + np.zeros(free.value_shape), references[free]
+            )
+            padded = pt.concatenate([pt.zeros((*free.value_shape[:-1], 1)), value], axis=-1)
+            offsets = count * np.arange(order.size // count).reshape(*order.shape[:-1], 1)
+            logs = padded.ravel()[density.declared.new_input(order.astype(int) + offsets)]
+            value = (logs - logs.mean(-1, keepdims=True))[..., :-1]
+            log_jacobian -= np.log(count) * offsets.size
+        old[parameter] = pt.specify_shape(value, free.value_shape)
+
+    def inverse(values: Array) -> Array:
+        v = values.copy()
+        for free, reference in references.items():
+            centred = v[:, density.slices[free]].reshape(-1, *free.value_shape)
+            logs = np.concatenate([centred, -centred.sum(-1, keepdims=True)], axis=-1)
+            v[:, density.slices[free]] = _relative(logs, reference).reshape(len(v), -1)
+        v -= knee
+        bent = np.flatnonzero(left + right)
+        a, b, goal = left[bent], right[bent], v[:, bent]
+        u = np.where(np.where(goal < 0, a, b) > 0, np.sign(goal) * np.log1p(np.abs(goal)), goal)
+        for _ in range(6):
+            down, up = a * np.exp(-a * u), b * np.exp(b * u)
+            u -= (u - down + up - goal) / (1 + down + up)
+        v[:, bent] = u
+        return v
+
+    names = ", ".join(f"`{free.name}`" for free in variables)
+    return density.changed(new, old, log_jacobian, inverse, f"The long tails of {names} were compressed.")
+
+
+def laplace(density: Density, start: Array) -> tuple[Array, Array] | None:
+    """A mode, and a matrix that takes a standard normal to the normal that has the mode's curvature.
+
+    Each Newton step works in the coordinates of the last, so the condition number can be past 1e16.
+    """
+    size = len(start)
+    point, matrix, step = start.copy(), np.eye(size), 1e-4
+    for _ in range(200):
+        values, gradients = density.compiled(np.vstack([point, point + step * matrix, point - step * matrix]))
+        if gradients is None or not np.isfinite(gradients).all() or not np.isfinite(values[0]):
+            return None
+        gradients = gradients @ matrix.T
+        curvature = (gradients[size + 1 :] - gradients[1 : size + 1]) / (2 * step)
+        scale = np.maximum(np.abs(np.diag(curvature)), 1e-4) ** -0.5
+        curvatures, axes = np.linalg.eigh((curvature + curvature.T) / 2 * np.outer(scale, scale))
+        change = (axes * np.maximum(np.abs(curvatures), 1e-6) ** -0.5) @ axes.T * scale
+        matrix, slope = change @ matrix, change @ gradients[0]
+        if np.abs(slope).max() < 0.01 and np.abs(change - np.eye(size)).max() < 0.2:
+            return (point, matrix) if curvatures.min() > 0 else None
+        trials = point + np.outer(2.0 ** -np.arange(-3, 40), slope @ matrix)
+        point = np.vstack([point, trials])[np.nanargmax(np.append(values[0], density.compiled(trials)[0]))]
+        step = 1e-2
+    return None
+
+
+def whitened(density: Density, start: Array) -> Density:
+    """Remove the correlations at the mode, however strong they are."""
+    found = laplace(density, start) if len(start) <= MAX_WHITENED else None
+    if found is None:
+        return density
+    mode, matrix = found
+    new = {parameter: parameter.type() for parameter in density.parameters}
+    flat = pt.concatenate([u.ravel() for u in new.values()]) @ density.declared.new_input(matrix)
+    flat += density.declared.new_input(mode)
+    old = {
+        p: flat[density.slices[f]].reshape(f.value_shape)
+        for f, p in zip(density.free, density.parameters, strict=True)
+    }
+    log_jacobian = density.declared.new_input(np.linalg.slogdet(matrix)[1])
+    inverse = lambda values: np.linalg.solve(matrix.T, (values - mode).T).T  # noqa: E731
+    return density.changed(new, old, log_jacobian, inverse, "The parameters were decorrelated.")

@@ -1,0 +1,167 @@
+"""A model's log density as a function of one flat vector, in coordinates that we may change."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import prod
+
+import numpy as np
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.op import HasInnerGraph
+from pytensor.graph.traversal import toposort
+
+from bayesproof.bridge.target import Target
+from bayesproof.errors import InputError
+from bayesproof.graph.compiled import Compiled
+from bayesproof.graph.declared import Declared, Free
+from bayesproof.graph.discrete import sum_out
+from bayesproof.graph.faults import explain_impossible
+from bayesproof.graph.interpret import Evaluation, dependents, evaluate_rows, scalar_op, substitute
+from bayesproof.graph.reduction import reduced_term
+from bayesproof.graph.structure import Structure
+from bayesproof.inputs import Array
+
+# Rough nanoseconds for each element, gradient included.
+_COSTS = {ps.Exp: 12, ps.Log: 12, ps.Log1p: 20, ps.Sigmoid: 20, ps.Pow: 4, ps.Softplus: 35, ps.GammaLn: 70}
+_COSTS |= dict.fromkeys((ps.Erf, ps.Erfc, ps.Erfcx, ps.Tanh, ps.Sin, ps.Cos), 35)
+
+
+@dataclass(frozen=True, eq=False)
+class Density:
+    """`output` as a function of `parameters`, one for each variable in `free` and shaped like its value.
+
+    `values` are the variables' unconstrained values as PyMC defines them, in terms of the parameters.
+    """
+
+    declared: Declared
+    free: list[Free]
+    output: Variable
+    parameters: list[Variable]
+    values: list[Variable]
+    #: From rows of the values to rows of the parameters.
+    from_values: Callable[[Array], Array] = lambda rows: rows
+    changes: tuple[str, ...] = ()
+    #: Of the values with respect to the parameters; it is part of `output`.
+    log_jacobian: Variable = pt.constant(0.0)  # noqa: RUF009
+
+    @classmethod
+    def of(
+        cls,
+        declared: Declared,
+        names: Collection[str] | None = None,
+        constants: Mapping[str, float] | None = None,
+    ) -> "Density":
+        """The sum of the named terms, or of all, with any missing `constants` and with discrete variables summed out."""
+        terms = {name: term for name, term in declared.terms.items() if names is None or name in names}
+        free = [f for f in declared.free if f.name in terms]
+        constant = sum(value for name, value in (constants or {}).items() if name in terms)
+        terms, summed = sum_out(declared, terms)
+        for observed in declared.observed:
+            if free and observed.name in terms and (reduced := reduced_term(declared, observed)) is not None:
+                terms[observed.name] = reduced
+        output = pt.add(*(term.sum() for term in terms.values()), declared.new_input(float(constant)))
+        free = [f for f in free if f not in summed]
+        changes = tuple(f"`{f.name}` was summed out." for f in summed)
+        return cls(declared, free, output, [f.value for f in free], [f.value for f in free], changes=changes)
+
+    def changed(
+        self, new: Mapping[Variable, Variable], old: Mapping[Variable, Variable], log_jacobian: Variable,
+        inverse: Callable[[Array], Array], note: str,
+    ) -> "Density":  # fmt: skip
+        """The same density where each key of `new` gives way to its value, and is `old[key]` in those terms."""
+        output, earlier, *values = substitute([self.output, self.log_jacobian, *self.values], old)
+        return replace(
+            self,
+            output=output + log_jacobian,
+            parameters=[new.get(p, p) for p in self.parameters],
+            values=values,
+            log_jacobian=earlier + log_jacobian,
+            from_values=lambda rows: inverse(self.from_values(rows)),
+            changes=(*self.changes, note),
+        )
+
+    @cached_property
+    def columns(self) -> Array:
+        """Where our values lie among all the model's."""
+        return np.concatenate(
+            [np.arange(f.columns.start, f.columns.stop) for f in self.free] or [np.empty(0, int)]
+        )
+
+    @cached_property
+    def slices(self) -> dict[Free, slice]:
+        ends = np.cumsum([prod(f.value_shape) for f in self.free])
+        return {
+            f: slice(int(end) - prod(f.value_shape), int(end)) for f, end in zip(self.free, ends, strict=True)
+        }
+
+    @property
+    def names(self) -> list[str]:
+        return [self.declared.column_names[i] for i in self.columns]
+
+    def split(self, rows: Array) -> dict[Variable, Array]:
+        return {
+            p: rows[..., self.slices[f]].reshape(rows.shape[:-1] + f.value_shape).round(0).astype(p.dtype)
+            if f.is_discrete
+            else rows[..., self.slices[f]].reshape(rows.shape[:-1] + f.value_shape)
+            for f, p in zip(self.free, self.parameters, strict=True)
+        }
+
+    def to_model(self, rows: Array) -> Array:
+        """Rows of all the model's unconstrained values. Those that we lack are left at the initial point."""
+        whole = np.tile(self.declared.start, (len(rows), 1))
+        arrays = evaluate_rows(self.values, self.declared.given, self.split(rows))
+        whole[:, self.columns] = np.hstack([array.reshape(len(rows), -1) for array in arrays])
+        return whole
+
+    def log_jacobian_at(self, rows: Array) -> Array:
+        return evaluate_rows([self.log_jacobian], self.declared.given, self.split(rows))[0]
+
+    def from_model(self, rows: Array) -> Array:
+        return self.from_values(rows[:, self.columns])
+
+    @cached_property
+    def compiled(self) -> Compiled:
+        return Compiled(Structure(self.output, self.parameters, self.declared.given))
+
+    def starts(self, rng: np.random.Generator, count: int = 64) -> Array:
+        """Points scattered about the initial one, at which the density and its gradient are finite."""
+        centre = self.from_model(self.declared.start[None])
+        for width in (1.0, 0.1, 3.0, 1e-3, 10.0):
+            points = centre + width * rng.uniform(-1, 1, (count, centre.size))
+            values, gradients = self.compiled(points)
+            usable = np.isfinite(values + (0 if gradients is None else gradients.sum(1)))
+            if usable.sum() >= 4:
+                return points[usable]
+        raise explain_impossible(self.declared) or InputError(
+            "The model's log density or its gradient is not finite near the initial point. Give the free "
+            "variables an `initval` at which both are."
+        )
+
+    def target(self, typical: Array) -> Target:
+        """The density for the array code. Its cost and rounding are judged at one typical point."""
+        state = Evaluation(self.declared.given | self.split(typical))
+        rounding = 2 * np.finfo(float).eps * float(state.magnitude(self.output))
+        varying, cost = dependents([self.output], self.parameters), 80.0
+        for node in toposort([self.output]):
+            if node.outputs[0] in varying and node.outputs[0] in state.values:
+                cost += _cost(node, state)
+        return Target(
+            self.compiled, self.names, cost, rounding if np.isfinite(rounding) else 0.0, thread_safe=True
+        )
+
+
+def _cost(node: Apply, state: Evaluation) -> float:
+    output, op = node.outputs[0], getattr(node.op, "core_op", node.op)
+    size = max(np.size(state.values.get(v, 0)) for v in (*node.inputs, output))
+    if scalar_op(output):
+        return size * _COSTS.get(scalar_op(output), 0.4) + 2 * (size > 1)
+    if "linalg" in type(op).__module__:
+        return 2000 + 0.3 * size**1.5 + 20 * size
+    if isinstance(op, HasInnerGraph):
+        return 500 + 100 * size
+    is_python = (
+        not type(op).__module__.startswith(("pytensor.", "pymc.")) or type(op).__name__ == "FromFunctionOp"
+    )
+    return 50_000 if is_python else 0.7 * size + 25 * (size > 1)

@@ -1,0 +1,220 @@
+"""Evaluate PyTensor graphs with NumPy, node by node.
+
+Compiling takes seconds. Everything that is evaluated only a few times, or on all the draws at
+once, goes through here instead. A failed parameter check gives -inf, as under `pm.compile`.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pytensor.scalar as ps
+from pymc.logprob.utils import CheckParameterValue
+from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.replace import vectorize_graph
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.utils import import_func_from_string
+from pytensor.tensor import TensorType
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
+from pytensor.tensor.shape import Shape, Shape_i
+
+from bayesproof.inputs import Array
+
+type Values = Mapping[Variable, Any]
+
+_ELEMENTS_AT_ONCE = 4_000_000
+# Scalar operations that PyTensor would run in a Python loop.
+_UFUNCS: dict[type, Callable[..., Array]] = {
+    ps.Cast: lambda x: x,
+    ps.Identity: lambda x: x,
+    ps.Second: lambda like, x: np.broadcast_arrays(like, x)[1],
+    ps.Softplus: lambda x: np.logaddexp(0, x),
+    ps.Log1mexp: lambda x: np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
+    ps.Clip: np.clip,
+}
+
+
+def scalar_op(variable: Variable) -> type | None:
+    """The class of the elementwise operation that made `variable`, if one did."""
+    op = variable.owner and variable.owner.op
+    return type(op.scalar_op) if isinstance(op, Elemwise) else None
+
+
+def dependents(outputs: Iterable[Variable], sources: Iterable[Variable]) -> set[Variable]:
+    """`sources`, and all that is computed from them on the way to `outputs`."""
+    found = set(sources)
+    for node in toposort(list(outputs), blockers=list(found)):
+        if not found.isdisjoint(node.inputs):
+            found.update(node.outputs)
+    return found
+
+
+def substitute(outputs: Sequence[Variable], replacements: Values) -> list[Variable]:
+    """Copies of the graphs with variables swapped, sharing whatever is unaffected. Types may loosen."""
+    memo = dict(replacements)
+    for node in toposort(outputs, blockers=list(memo)):
+        if any(variable in memo for variable in node.inputs):
+            rebuilt = node.clone_with_new_inputs([memo.get(v, v) for v in node.inputs], strict=False)
+            for old, new in zip(node.outputs, rebuilt.outputs, strict=True):
+                memo.setdefault(old, new)
+    return [memo.get(output, output) for output in outputs]
+
+
+class Evaluation:
+    """Values of variables, computed on demand and kept. Those in `batched` have an extra first axis."""
+
+    def __init__(self, given: Values, batched: Values | None = None) -> None:
+        self.values = {**given, **(batched or {})}
+        self.batched = set(batched or ())
+
+    def __getitem__(self, variable: Variable) -> Any:
+        pending = [variable]
+        with np.errstate(all="ignore"):
+            while pending:
+                top = pending[-1]
+                if top in self.values:
+                    pending.pop()
+                elif top.owner is None or (
+                    isinstance(top.owner.op, Shape) and _is_static(top.owner.inputs[0])
+                ):
+                    self.values[top] = _leaf(top)
+                elif missing := [v for v in top.owner.inputs if v not in self.values]:
+                    pending += missing
+                else:
+                    self._apply(top.owner)
+        return self.values[variable]
+
+    def _apply(self, node: Apply) -> None:
+        values, flags = [self.values[v] for v in node.inputs], [v in self.batched for v in node.inputs]
+        results, batched = _batched(node, values, flags) if any(flags) else (_plain(node, values), False)
+        for output, result in zip(node.outputs, results, strict=True):
+            if output not in self.values:
+                self.values[output] = result
+                if batched:
+                    self.batched.add(output)
+
+    def magnitude(self, variable: Variable) -> Array:
+        """The sum of the absolute values of the terms that add up to `variable`: the scale of its rounding."""
+        value, node, kind = np.abs(self[variable]), variable.owner, scalar_op(variable)
+        if node is None or not all(v in self.values for v in node.inputs):
+            return value
+        if kind in (ps.Add, ps.Sub, ps.Neg):
+            return sum(map(self.magnitude, node.inputs))  # type: ignore[return-value]
+        if kind is ps.Switch:
+            return np.where(self[node.inputs[0]], *map(self.magnitude, node.inputs[1:]))
+        if isinstance(node.op, CheckParameterValue):
+            return self.magnitude(node.inputs[0])
+        if isinstance(node.op, CAReduce) and isinstance(node.op.scalar_op, ps.Add):
+            return self.magnitude(node.inputs[0]).sum(node.op.axis)
+        return value
+
+
+def evaluate(outputs: Sequence[Variable], given: Values) -> list[Any]:
+    evaluation = Evaluation(given)
+    return [evaluation[output] for output in outputs]
+
+
+def evaluate_rows(outputs: Sequence[Variable], given: Values, rows: Values) -> list[Array]:
+    """The outputs for each entry of the first axis of `rows`, in bounded working memory."""
+    count = len(next(iter(rows.values())))
+    first = Evaluation(given, {v: array[:1] for v, array in rows.items()})
+    results = [np.empty((count, *np.shape(first[v])[v in first.batched :]), v.dtype) for v in outputs]
+    fixed = {v: value for v, value in first.values.items() if v not in first.batched}
+    step = max(1, _ELEMENTS_AT_ONCE // max(1, sum(np.size(first.values[v]) for v in first.batched)))
+    for start in range(0, count, step):
+        chunk = Evaluation(fixed, {v: array[start : start + step] for v, array in rows.items()})
+        for result, output in zip(results, outputs, strict=True):
+            result[start : start + step] = chunk[output]
+    return results
+
+
+def _is_static(variable: Variable) -> bool:
+    return None not in variable.type.shape
+
+
+def _leaf(variable: Variable) -> Any:
+    if isinstance(variable, Constant):
+        return variable.data
+    if isinstance(variable, SharedVariable):
+        return variable.get_value(borrow=True)
+    if variable.owner is None:
+        raise KeyError(f"no value for {variable}")
+    return np.array(variable.owner.inputs[0].type.shape, dtype="int64")
+
+
+def _elementwise(node: Apply, values: list[Any]) -> list[Array]:
+    op, dtype = node.op.scalar_op, node.outputs[0].dtype
+    if dtype.startswith("float") and not isinstance(op, ps.Switch):
+        values = [np.asarray(value, dtype) for value in values]
+    if type(op) in _UFUNCS:
+        results = _UFUNCS[type(op)](*values)
+    elif spec := getattr(op, "nfunc_spec", None):
+        function = import_func_from_string(spec[0])
+        results = function(*values) if len(values) == spec[1] else reduce(function, values)
+    else:
+        results = np.frompyfunc(op.impl, len(values), op.nout)(*values)
+    results = results if len(node.outputs) > 1 else [results]
+    return [np.asarray(result, output.dtype) for result, output in zip(results, node.outputs, strict=True)]
+
+
+def _plain(node: Apply, values: list[Any]) -> list[Any]:
+    op = node.op
+    if isinstance(op, Elemwise):
+        return _elementwise(node, values)
+    if isinstance(op, CheckParameterValue):
+        return [values[0] if all(values[1:]) else np.full(np.shape(values[0]), -np.inf)]
+    if isinstance(op, OpFromGraph):
+        return evaluate(op.inner_outputs, dict(zip(op.inner_inputs, values, strict=True)))
+    storage = {v: [value] for v, value in zip(node.inputs, values, strict=True)} | {
+        v: [None] for v in node.outputs
+    }
+    op.make_thunk(node, storage, {v: [True] for v in storage}, [], impl="py")()
+    return [storage[v][0] for v in node.outputs]
+
+
+def _batched(node: Apply, values: list[Any], flags: list[bool]) -> tuple[list[Any], bool]:
+    op, count = node.op, len(values[flags.index(True)])
+    if isinstance(op, Elemwise):
+        return _elementwise(node, values), True
+    if isinstance(op, Shape | Shape_i):
+        return _plain(node, [values[0][0]]), False
+    if isinstance(op, DimShuffle):
+        order = [0, *(axis + 1 for axis in (*op.shuffle, *op.drop))]
+        shape = [1 if axis == "x" else values[0].shape[axis + 1] for axis in op.new_order]
+        return [values[0].transpose(order).reshape(count, *shape)], True
+    if isinstance(op, CheckParameterValue):
+        holds = np.broadcast_to(reduce(np.logical_and, values[1:]), count)
+        return [np.where(holds.reshape(-1, *[1] * node.outputs[0].type.ndim), values[0], -np.inf)], True
+    if isinstance(op, OpFromGraph):
+        pairs = list(zip(op.inner_inputs, values, flags, strict=True))
+        inner = Evaluation({v: x for v, x, flag in pairs if not flag}, {v: x for v, x, flag in pairs if flag})
+        results = [(inner[v], v in inner.batched) for v in op.inner_outputs]
+        return [x if flag else np.broadcast_to(x, (count, *np.shape(x))) for x, flag in results], True
+    if count > 8 and (vectorised := _vectorised(node, values, flags)) is not None:
+        return vectorised, True
+    rows = [
+        _plain(node, [x[i] if flag else x for x, flag in zip(values, flags, strict=True)])
+        for i in range(count)
+    ]
+    return [np.stack(column) for column in zip(*rows, strict=True)], True
+
+
+def _vectorised(node: Apply, values: list[Any], flags: list[bool]) -> list[Array] | None:
+    """PyTensor's own batched form of the node, unless that is a loop too."""
+    batched = [v for v, flag in zip(node.inputs, flags, strict=True) if flag]
+    if not all(isinstance(v.type, TensorType) for v in [*batched, *node.outputs]):
+        return None
+    wider = {v: TensorType(v.dtype, (None, *v.type.shape))() for v in batched}
+    given = {wider.get(v, v): value for v, value in zip(node.inputs, values, strict=True)}
+    outputs = vectorize_graph(node.outputs, wider)
+    for new in toposort(outputs, blockers=list(given)):
+        if isinstance(new.op, Blockwise) and not (
+            new.op.gufunc_spec or getattr(new.op.core_op, "gufunc_spec", None)
+        ):
+            return None
+    results = evaluate(outputs, given)
+    return results if all(np.ndim(x) > v.ndim for x, v in zip(results, node.outputs, strict=True)) else None

@@ -1,0 +1,67 @@
+"""A model's own view of data that it has not seen: their density, and simulations of them."""
+
+from math import prod
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.random.type import RandomType
+
+from bayesproof.errors import ImproperPriorError, UnsupportedModelError
+from bayesproof.graph.declared import Declared, Observed, family, parameters
+from bayesproof.graph.identity import Points
+from bayesproof.graph.interpret import Evaluation, evaluate
+from bayesproof.inputs import Array
+
+_MAX_WORK = 100_000_000
+
+
+def observation_density(
+    declared: Declared, observed: Observed, element: int, values: Array, points: Points
+) -> Array | None:
+    """[point, value]: the density of each value as a repeat of one element of the data; None if out of reach."""
+    rv, arguments = observed.rv, parameters(observed.rv)
+    if family(rv) == "Multinomial":
+        rv = pm.Binomial.dist(arguments[0][..., None], arguments[1])
+    elif family(rv) == "MvNormal":
+        rv = pm.Normal.dist(arguments[0], pt.sqrt(pt.diagonal(arguments[1], axis1=-2, axis2=-1)))
+    elif getattr(rv.owner.op, "ndim_supp", None) != 0:
+        return None
+    elif isinstance(rv.owner.op, RandomVariable) and arguments:
+        # Without its size, so that a parameter which all observations share stays one number.
+        rv = rv.owner.op.make_node(rv.owner.inputs[0], None, *arguments).default_output()
+    value = pt.tensor(dtype=rv.dtype, shape=(1,) * rv.ndim)
+    graphs = declared.in_natural(
+        [pm.logp(rv, declared.new_input(np.full(value.type.shape, v, rv.dtype))) for v in values]
+    )
+    first = {variable: points[name][0] for name, variable in declared.natural.items()}
+    shape = np.shape(evaluate(graphs[:1], declared.given | first)[0])
+    if prod(shape) * len(values) * max((len(p) for p in points.values()), default=1) > _MAX_WORK:
+        return None
+    where = np.unravel_index(element, observed.data.shape)[observed.data.ndim - len(shape) :]
+    index = tuple(int(i) if length > 1 else 0 for i, length in zip(where, shape, strict=True))
+    return np.exp(np.column_stack(declared.evaluate_natural([graph[index] for graph in graphs], points)))
+
+
+def simulate(
+    declared: Declared, rng: np.random.Generator, fixed: Points | None = None
+) -> tuple[Points, Points]:
+    """One draw of the free variables from the prior (except those `fixed`), and of the data given them."""
+    rvs = [variable.rv for variable in (*declared.free, *declared.observed)]
+    for variable in declared.free:
+        if variable.name not in (fixed or {}) and family(variable.rv) in ("Flat", "HalfFlat"):
+            raise ImproperPriorError(
+                f"`{variable.name}` has an improper prior, so data cannot be simulated from the model."
+            )
+    seeds = {v: rng.spawn(1)[0] for v in ancestors(rvs) if v.owner is None and isinstance(v.type, RandomType)}
+    state = Evaluation(
+        declared.given | seeds | {f.rv: fixed[f.name] for f in declared.free if fixed and f.name in fixed}
+    )
+    try:
+        return {f.name: np.asarray(state[f.rv]) for f in declared.free}, {
+            o.name: np.asarray(state[o.rv]) for o in declared.observed
+        }
+    except NotImplementedError as error:
+        raise UnsupportedModelError(f"Data cannot be simulated from this model: {error}") from error

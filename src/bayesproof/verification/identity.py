@@ -1,0 +1,316 @@
+"""Decide a claimed posterior by Bayes' rule, with no sampling.
+
+log joint − log posterior is the same at every point, and is the log evidence. A spread in it means a
+wrong posterior; an offset means a wrong constant.
+"""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesproof.graph.declared import Declared, Free, element_names
+from bayesproof.graph.identity import Joint, Points, point_count
+from bayesproof.graph.recognition import interior
+from bayesproof.inputs import Array
+from bayesproof.verification import diagnosis
+from bayesproof.verification.claims import Claim, Claimed, as_claimed
+from bayesproof.verification.report import Finding, rows
+
+# A user's formula rounds more than ours: differences of log-Gammas lose a factor of log n.
+_SLACK = 4
+
+
+@dataclass
+class Outcome:
+    """Rows and findings so far, and which parts of the claim they settle."""
+
+    tables: list[pd.DataFrame] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    #: ("posterior", name), ("predictive", name), ("map", ""), ("joint", "") or ("evidence", "").
+    settled: set[tuple[str, str]] = field(default_factory=set)
+    curves: dict[str, Any] = field(default_factory=dict)
+    #: The claim gives the whole posterior, and it is right.
+    posterior_is_right: bool = False
+
+    def add(self, table: pd.DataFrame, *settles: tuple[str, str]) -> bool:
+        self.tables.append(table)
+        self.settled.update(settles)
+        return bool((table["status"] == "pass").all())
+
+
+def observation_count(declared: Declared) -> int:
+    return sum(o.data.size for o in declared.observed)
+
+
+def claimed_points(
+    claimed: Claimed, shape: tuple[int, ...], count: int, rng: np.random.Generator
+) -> Array | None:
+    with np.errstate(all="ignore"):
+        if claimed.draw is not None:
+            points = claimed.draw(count, rng)
+        elif claimed.marginals is not None:
+            points = claimed.marginals.ppf(rng.uniform(0.002, 0.998, (count, *shape)))
+        else:
+            return None
+    return points if points.shape == (count, *shape) and np.isfinite(points).all() else None
+
+
+def _points(declared: Declared, claim: Claim, draws: Points | None, rng: np.random.Generator) -> Points:
+    """Half from the claim, where it can be drawn from, and half from the model's side, so that neither hides a region."""
+    count = max(point_count(declared), 8)
+    if draws is None:
+        scatter = rng.standard_normal((count, declared.size))
+        for free in declared.free:
+            scatter[:, free.columns] = (
+                np.rint(scatter[:, free.columns]) if free.is_discrete else scatter[:, free.columns]
+            )
+        points = declared.constrain(declared.start + scatter)
+    else:
+        chosen = rng.integers(len(next(iter(draws.values()))), size=count)
+        points = {name: values[chosen] for name, values in draws.items()}
+    for free in (f for f in declared.free if f.name in claim.posterior):
+        own = claimed_points(claim.posterior[free.name], free.shape, count // 2, rng)
+        if own is not None:
+            points[free.name] = np.concatenate(
+                [own.astype(points[free.name].dtype), points[free.name][count // 2 :]]
+            )
+    return interior(declared, points)
+
+
+def _with_edges(values: Array, claimed: Claimed, free: Free) -> Array:
+    """Add points just either side of the claimed support's ends, unless those are 0 or 1."""
+    if claimed.event_ndim or claimed.marginals is None or free.is_discrete:
+        return values
+    edges = []
+    for end in claimed.marginals.support():
+        movable = np.isfinite(end) & (end != 0) & (end != 1)
+        edges += [
+            np.where(movable, end + step * np.abs(end), values[0]) for step in (-1e-8, 1e-8) if movable.any()
+        ]
+    return np.concatenate([values, np.reshape(edges, (-1, *free.shape))])
+
+
+def _spread(joint: Joint, claimed: Array) -> tuple[float, float, Array, int]:
+    """The residual that most exceeds its tolerance, that tolerance, all residuals, and the most precise point."""
+    with np.errstate(invalid="ignore"):
+        residual = joint.values - claimed
+        # Where both are too small to matter, one may have underflowed.
+        negligible = (joint.values < np.nanmax(joint.values) - 600) & ~(
+            claimed > np.max(claimed, where=np.isfinite(claimed), initial=-np.inf) - 600
+        )
+        ignored = (
+            (np.isneginf(joint.values) & ~(claimed > -np.inf))
+            | (negligible & ~np.isfinite(residual))
+            | np.isnan(joint.values)
+        )
+        tolerance = _SLACK * (joint.tolerance + 1e-15 * np.nan_to_num(np.abs(claimed), posinf=0))
+        best = int(np.where(np.isfinite(residual), tolerance, np.inf).argmin())
+        gaps = np.where(
+            ignored, 0, np.nan_to_num(np.abs(residual - residual[best]), nan=np.inf, posinf=np.inf)
+        )
+    worst = int((gaps / (tolerance + tolerance[best])).argmax())
+    return (
+        float(gaps[worst]),
+        float(tolerance[worst] + tolerance[best]),
+        np.where(ignored, np.nan, residual),
+        best,
+    )
+
+
+def _stands_alone(
+    declared: Declared, free: Free, event_ndim: int, points: Points, rng: np.random.Generator
+) -> bool:
+    """Whether the log joint is a sum of a part in each of this variable's elements and a part in the rest."""
+    if len(points) == 1 and np.prod(free.shape[: len(free.shape) - event_ndim]) == 1:
+        return True
+    count = min(8, len(points[free.name]) - 1)
+    a, b = ({name: values[start : start + count] for name, values in points.items()} for start in (0, 1))
+    batch = free.shape[: len(free.shape) - event_ndim]
+    swapped = (rng.random((count, *batch)) < 0.5).reshape(count, *batch, *[1] * event_ndim)
+    swapped[0] = True
+    corners = [
+        a,
+        b,
+        a | {free.name: np.where(swapped, b[free.name], a[free.name])},
+        b | {free.name: np.where(swapped, a[free.name], b[free.name])},
+    ]
+    joint = Joint.at(
+        declared, {name: np.concatenate([corner[name] for corner in corners]) for name in points}
+    )
+    values, tolerance = joint.values.reshape(4, -1), joint.tolerance.reshape(4, -1).sum(0)
+    usable = np.isfinite(values[:2]).all(0)
+    return bool(usable.any() and (np.abs([1, 1, -1, -1] @ values[:, usable]) <= tolerance[usable]).all())
+
+
+def check_identity(
+    declared: Declared,
+    claim: Claim,
+    draws: Points | None,
+    offset: tuple[float, float] | None,
+    rng: np.random.Generator,
+) -> Outcome:
+    """`offset` is what turns the declared density's log integral into a log evidence, and its error."""
+    outcome = Outcome()
+    points = _points(declared, claim, draws, rng) if declared.free else {}
+    joint = Joint.at(declared, points)
+    possible = np.isfinite(joint.values)
+    if not possible.any():
+        return outcome
+    inside = {name: values[possible] for name, values in points.items()}
+    alone = [
+        f for f in declared.free
+        if f.name in claim.posterior and possible.sum() > 1 and _stands_alone(declared, f, claim.posterior[f.name].event_ndim, inside, rng)
+    ]  # fmt: skip
+    passed = [_check_alone(declared, claim.posterior[f.name], f, joint, outcome) for f in alone]
+    if claim.log_density is not None:
+        claimed = claim.log_density(points)
+        gap, tolerance, residual, best = _spread(joint, claimed)
+        passed = [outcome.add(rows("identity", "joint", 0.0, gap, 0.0, tolerance, "identity"), ("joint", ""))]
+        _keep_residual(outcome, points, residual - residual[best])
+        if not passed[0]:
+            used = ~np.isnan(residual) | np.isnan(claimed)
+            chosen = {name: values[used] for name, values in points.items()}
+            text = "The joint posterior is wrong."
+            outcome.findings.append(
+                diagnosis.diagnose_residual(
+                    "posterior", chosen, residual[used], _SLACK * joint.tolerance[used].max(), text
+                )
+            )
+    elif len(alone) == len(declared.free):
+        claimed = sum((claim.posterior[name].total(values) for name, values in points.items()), np.zeros(1))
+        _, _, residual, best = _spread(joint, claimed)
+        outcome.settled.add(("joint", ""))
+    else:
+        return outcome
+    outcome.posterior_is_right = all(passed)
+    if outcome.posterior_is_right and claim.log_evidence is not None and offset is not None:
+        right, tolerance = (
+            float(residual[best]) + offset[0],
+            _SLACK * float(joint.tolerance[best] + 1e-15 * abs(claimed[best])) + 5 * offset[1],
+        )
+        # A log_density could be off by the same constant, which only an integral can show.
+        settles = [("evidence", "")] if claim.log_density is None or len(alone) == len(declared.free) else []
+        if not outcome.add(
+            rows("log evidence", "", claim.log_evidence, right, offset[1], tolerance, "identity"), *settles
+        ):
+            finding = diagnosis.diagnose_constant(
+                declared, claim.log_evidence, right, tolerance, bool(declared.free)
+            )
+            if claim.log_density is not None:
+                finding = replace(finding, text=f"{finding.text} Or else `log_density` is not normalised.")
+            outcome.findings.append(finding)
+            outcome.settled.add(("evidence", ""))
+    return outcome
+
+
+def _keep_residual(outcome: Outcome, points: Points, residual: Array) -> None:
+    for name, values in list(points.items())[:6]:
+        label = element_names(name, values.shape[1:])[0] if values[0].size < 1000 else name
+        curve = {
+            "x": values.reshape(len(values), -1)[:, 0].astype(float).tolist(),
+            "residual": residual.tolist(),
+        }
+        outcome.curves.setdefault("residuals", {}).setdefault(label, curve)
+
+
+def _varying(declared: Declared, joint: Joint, name: str, values: Array) -> Joint:
+    """The joint along one variable, with the others held at the highest point."""
+    if len(joint.points) == 1 and np.array_equal(values, joint.points[name]):
+        return joint
+    top = np.nanargmax(joint.values)
+    return Joint.at(
+        declared,
+        {k: np.repeat(v[[top]], len(values), axis=0) for k, v in joint.points.items()} | {name: values},
+    )
+
+
+def _check_alone(declared: Declared, claimed: Claimed, free: Free, whole: Joint, outcome: Outcome) -> bool:
+    values = _with_edges(whole.points[free.name], claimed, free)
+    joint = _varying(declared, whole, free.name, values)
+    gap, tolerance, residual, best = _spread(joint, claimed.total(values))
+    if outcome.add(
+        rows("identity", free.name, 0.0, gap, 0.0, tolerance, "identity"), ("posterior", free.name)
+    ):
+        _keep_residual(outcome, {free.name: values}, residual - residual[best])
+        return True
+    name = free.name
+    if free.shape and not claimed.event_ndim and claimed.remake:
+        name, claimed, values, joint = _worst_element(declared, claimed, free, joint)
+        residual = _spread(joint, claimed.total(values))[2]
+    _keep_residual(outcome, {name: values}, residual - np.nanmedian(residual))
+    n, slack = (
+        observation_count(declared),
+        10 * _SLACK * float(joint.tolerance[np.isfinite(joint.values)].max()),
+    )
+    findings = diagnosis.diagnose_distribution(
+        "posterior", name, claimed, values, joint.values, slack, n, False
+    )
+    support = _support_finding(name, claimed, values, joint, declared, free) if np.isinf(gap) else []
+    outcome.findings += support + [
+        f for f in findings if not support or f.parameter not in (None, support[0].parameter)
+    ]
+    return False
+
+
+def _support_finding(
+    name: str, claimed: Claimed, values: Array, joint: Joint, declared: Declared, free: Free
+) -> list[Finding]:
+    """Where the model's density really begins, if the claim puts that elsewhere."""
+    if free.shape or claimed.marginals is None:
+        return []
+    inside = values[np.isfinite(joint.values)].min()
+    outside = min(values.min(), 0.0)
+    for _ in range(14):
+        grid = np.linspace(outside, inside, 17)
+        first = int(np.isfinite(_varying(declared, joint, name, grid).values).argmax())
+        outside, inside = grid[max(first - 1, 0)], grid[first]
+    got = float(claimed.marginals.support()[0])
+    if np.isclose(got, inside, 1e-9, 1e-12):
+        return []
+    text = f"`{name}`: the lower end of the support {diagnosis.right_and_got(got, inside)}."
+    return [
+        Finding(
+            "posterior",
+            name,
+            text,
+            "scale" if claimed.family == "pareto" else "lower end",
+            got,
+            float(inside),
+        )
+    ]
+
+
+def element_of(claimed: Claimed, shape: tuple[int, ...], element: int) -> Claimed:
+    """One element of a distribution with array parameters."""
+    values = {key: np.broadcast_to(value, shape).flat[element] for key, value in claimed.parameters.items()}
+    return as_claimed(claimed.remake(**values), "")  # type: ignore[misc]
+
+
+def _worst_element(
+    declared: Declared, claimed: Claimed, free: Free, joint: Joint
+) -> tuple[str, Claimed, Array, Joint]:
+    """Halve the set of elements that vary until one that spoils the identity is left."""
+    values = joint.points[free.name].reshape(len(joint.values), -1)
+    base, suspects = values[np.nanargmax(joint.values)], np.arange(values.shape[1])
+
+    def along(elements: Array) -> tuple[Array, Joint]:
+        moved = np.tile(base, (len(values), 1))
+        moved[:, elements] = values[:, elements]
+        return moved.reshape(-1, *free.shape), _varying(
+            declared, joint, free.name, moved.reshape(-1, *free.shape)
+        )
+
+    while len(suspects) > 1:
+        first, second = np.array_split(suspects, 2)
+        moved, there = along(first)
+        gap, tolerance, _, _ = _spread(there, claimed.total(moved))
+        suspects = first if gap > tolerance else second
+    element = int(suspects[0])
+    return (
+        element_names(free.name, free.shape)[element],
+        element_of(claimed, free.shape, element),
+        values[:, element],
+        along(suspects)[1],
+    )
