@@ -4,20 +4,27 @@ The estimators are ArviZ's. They are computed for all columns at once, because i
 columns would cost more than the sampling does for large models.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import fft
 
 from bayesproof.inputs import Array
+from bayesproof.threads import in_threads
 
-_COLUMNS_AT_ONCE = 256
+_COLUMNS_AT_ONCE = 32
 
 
-def _halves(draws: Array) -> Array:
-    """(column, half chain, draw), from (chain, draw, column)."""
-    half = draws.shape[1] // 2
-    return np.ascontiguousarray(np.concatenate([draws[:, :half], draws[:, -half:]]).transpose(2, 0, 1))
+def _by_block[T](function: Callable[[Array], T], draws: Array) -> list[T]:
+    """Apply to a few columns at a time, as (column, half chain, draw) arrays that stay in the cache."""
+    flat, half = draws.reshape(*draws.shape[:2], -1), draws.shape[1] // 2
+
+    def run(start: int) -> T:
+        block = flat[..., start : start + _COLUMNS_AT_ONCE].transpose(2, 0, 1)
+        return function(np.concatenate([block[..., :half], block[..., -half:]], axis=1, dtype=float).copy())
+
+    return in_threads(run, range(0, flat.shape[-1], _COLUMNS_AT_ONCE))
 
 
 def _variances(halves: Array) -> tuple[Array, Array]:
@@ -27,8 +34,7 @@ def _variances(halves: Array) -> tuple[Array, Array]:
     return within, within * (n - 1) / n + halves.mean(-1).var(-1, ddof=1)
 
 
-def _ess(draws: Array) -> Array:
-    halves = _halves(draws)
+def _ess(halves: Array) -> Array:
     _, chains, n = halves.shape
     within, pooled = _variances(halves)
     length = fft.next_fast_len(2 * n, real=True)
@@ -44,9 +50,7 @@ def _ess(draws: Array) -> Array:
 
 def ess(draws: Array) -> Array:
     """Effective sample size for the mean of each column."""
-    flat = draws.reshape(*draws.shape[:2], -1).astype(float, copy=False)
-    blocks = [flat[..., i : i + _COLUMNS_AT_ONCE] for i in range(0, flat.shape[-1], _COLUMNS_AT_ONCE)]
-    return np.concatenate([_ess(block) for block in blocks]).reshape(draws.shape[2:])
+    return np.concatenate(_by_block(_ess, draws)).reshape(draws.shape[2:])
 
 
 def mcse(draws: Array) -> Array:
@@ -54,9 +58,8 @@ def mcse(draws: Array) -> Array:
     return draws.std((0, 1), ddof=1) / np.sqrt(ess(draws))
 
 
-def rhat(draws: Array) -> Array:
-    """Split R-hat of each column of (chain, draw, column); it also serves a single chain."""
-    within, pooled = _variances(_halves(draws))
+def _rhat(halves: Array) -> Array:
+    within, pooled = _variances(halves)
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.where(pooled > 0, np.sqrt(pooled / within), 1.0)
 
@@ -81,15 +84,18 @@ class Winsoriser:
 
 @dataclass(frozen=True)
 class Mixing:
-    """For each column, the worse of R-hat for location and for spread, and the effective sample size."""
+    """For each column, the worse of split R-hat for location and for spread, and the effective sample size."""
 
     rhat: Array
     ess: Array
 
     @classmethod
     def of(cls, draws: Array) -> "Mixing":
-        bounded = Winsoriser.fit(draws)(draws)
-        return cls(np.maximum(rhat(bounded), rhat(np.abs(bounded))), ess(bounded))
+        def measure(halves: Array) -> Array:
+            bounded = Winsoriser.fit(halves.T)(halves.T).T
+            return np.array([np.maximum(_rhat(bounded), _rhat(np.abs(bounded))), _ess(bounded)])
+
+        return cls(*np.hstack(_by_block(measure, draws)))
 
     def fault(self, names: list[str], max_rhat: float, min_ess: float) -> str | None:
         """A sentence on the worst column, if it is past either limit."""

@@ -16,7 +16,7 @@ from bayesproof.graph import audit as auditing
 from bayesproof.graph.audit import Audit
 from bayesproof.graph.declared import Declared, family
 from bayesproof.graph.density import Density
-from bayesproof.graph.draws import check_origin, from_tree
+from bayesproof.graph.draws import check_data, check_origin, from_tree, is_from_bambi
 from bayesproof.graph.recognition import recognise
 from bayesproof.results import Evidence
 
@@ -67,6 +67,10 @@ def evidence_of(
 ) -> Evidence:
     if method not in METHODS:
         raise InputError(f"`method` must be one of {METHODS}, but is {method!r}.")
+    if is_from_bambi(idata):
+        # Bambi drops some variables from its draws and shifts the intercept, so they are not the PyMC model's.
+        check_data(declared, idata)
+        audit, idata = replace(audit, notes=[*audit.notes, "Bambi rewrites its draws, so the model was sampled anew."]), None
     if idata is not None and declared.free:
         check_origin(declared, idata, from_tree(declared, idata))
     data = auditing.describe_data(declared, audit)

@@ -134,9 +134,9 @@ def convergence_fault(declared: Declared, values: Array, diverging: Array | None
 
 def _fault(draws: Array, names: list[str], diverging: Array | None) -> str | None:
     # Among many parameters some will look bad by chance, so the limit on R-hat grows with their number.
-    halves = 2 * len(draws)
-    max_rhat = np.sqrt(1 + special.chdtri(halves - 1, 1e-4 / len(names)) / (halves - 1) / 100)
-    if fault := chains.Mixing.of(draws).fault(names, min(max_rhat, 1.05), min_ess=100):
+    freedom, effective = 2 * len(draws) - 1, min(100, draws.shape[1] / 10)
+    max_rhat = np.sqrt(1 + special.chdtri(freedom, 1e-4 / len(names)) / freedom / effective)
+    if fault := chains.Mixing.of(draws).fault(names, min(max_rhat, 1.1), min_ess=100):
         return fault
     if diverging is not None and diverging.mean() > 0.001:
         return f"{diverging.sum()} of {diverging.size} transitions diverged"
@@ -202,7 +202,10 @@ def converge(
     # A run this short cannot pass, whatever is done.
     if not retry or settings.draws * settings.chains < 400:
         return best
-    for remedy in (_other_coordinates, _decorrelated, _smaller_steps, _smaller_steps):
+    # Chains can miss the neck of a funnel with no symptom at all, so this remedy does not wait for one.
+    for density, changed in _other_coordinates(plain, best):
+        best = min(attempt(density, changed), best, key=lambda run: (bool(run.mixing_fault), run.divergences > 4 + best.divergences))
+    for remedy in (_decorrelated, _smaller_steps, _smaller_steps):
         if not any(badness(best)):
             break
         for density, changed in remedy(plain, best):
@@ -218,19 +221,16 @@ def _careful(settings: Settings) -> Settings:
 
 
 def _other_coordinates(plain: Density, run: Run) -> Iterator[tuple[Density, Settings]]:
-    if run.mixing_fault or run.divergences > 2:
-        density = coordinates.non_centred(
-            plain, run.density.to_model(run.draws.reshape(-1, run.draws.shape[-1]))
-        )
-        density = coordinates.compressed_tails(
-            density, coordinates.sparse_variables(plain.declared, also_random=True)
-        )
+    density = coordinates.non_centred(plain, run.density.to_model(run.draws.reshape(-1, run.draws.shape[-1])))
+    is_bad = bool(run.mixing_fault or run.divergences > 2)
+    if density is not plain or is_bad:
+        density = coordinates.compressed_tails(density, coordinates.sparse_variables(plain.declared, also_random=is_bad))
         if density.changes != run.density.changes:
             yield density, _careful(run.settings)
 
 
 def _decorrelated(plain: Density, run: Run) -> Iterator[tuple[Density, Settings]]:
-    if run.mixing_fault or run.is_slow:
+    if (run.mixing_fault or run.is_slow) and run.draws.shape[-1] <= coordinates.MAX_WHITENED:
         best = np.unravel_index(run.statistics["logp"].argmax(), run.draws.shape[:2])
         density = coordinates.whitened(run.density, run.draws[best])
         yield (

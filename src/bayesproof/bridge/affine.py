@@ -80,6 +80,18 @@ def fit_diagonal(sample: Sample) -> Diagonal:
     return Diagonal(mean + smooth * variance * sample.score.mean(0), np.sqrt(variance))
 
 
+def is_correlated(sample: Sample) -> bool:
+    """A quick look at some of the pairs, to save the cubic cost of a dense fit."""
+    sample = sample[::3]
+    n, d = sample.x.shape
+    columns = np.arange(0, d, 1 + d // 64)
+    misfit = sample.misfit[:, columns].clip(-4, 4)
+    products = sample.x.clip(-4, 4).T @ (misfit - misfit.mean(0)) / np.outer(sample.x.std(0), misfit.std(0) + 1e-12)
+    products[columns, np.arange(len(columns))] = 0
+    squares = products**2 / n
+    return bool(squares.mean() > 1.5 or (squares > 40).sum() > 2)
+
+
 def fit_dense(sample: Sample) -> Dense | None:
     """The covariance that minimises the Fisher divergence; exact for any Gaussian once n > d.
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from bayesproof.bridge.direct import Batch
-from bayesproof.bridge.dynamics import Walkers
+from bayesproof.bridge.dynamics import Walkers, step_cost
 from bayesproof.bridge.flow import Flow
 from bayesproof.bridge.solver import REPLICATES
 from bayesproof.bridge.target import Sample, Target
@@ -19,11 +19,6 @@ from bayesproof.inputs import Array
 _PILOT_WALKERS = 128
 _PILOT_STEPS = 64
 _MIN_PATHS = 12 * REPLICATES
-
-
-def step_cost(target: Target, flow: Flow) -> float:
-    """Roughly the nanoseconds that one walker's step takes."""
-    return target.cost + 1.7 * flow.cost + 25 * len(target.names) + 200
 
 
 class Annealed:

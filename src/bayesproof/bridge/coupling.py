@@ -19,40 +19,43 @@ _MAX_INTERACTING_HUBS = 3
 
 @dataclass(frozen=True)
 class Features:
-    """A constant, and low powers and products of the hubs. Past the draws' range only linear terms grow."""
+    """A constant, the hubs, their powers and some products. Powers go on as straight lines past `low` and `high`."""
 
     low: Array
     high: Array
+    powers: tuple[int, ...]
     #: Each row indexes three factors in [1, clipped hubs], whose product is one feature.
-    factors: Array
+    products: Array
 
     @classmethod
-    def of(cls, hubs: Array, degree: int) -> "Features":
-        indices = range(1, hubs.shape[1] + 1)
-        factors = [(i, i, 0) for i in indices]
-        if degree > 2:
-            factors += [(i, i, i) for i in indices]
-            for i, j in combinations(indices[:_MAX_INTERACTING_HUBS], 2):
-                factors += [(i, j, 0), (i, i, j), (i, j, j)]
-        return cls(hubs.min(0), hubs.max(0), np.array(factors))
+    def of(cls, hubs: Array, tail: float) -> "Features":
+        """The straight parts are fitted by this share of the draws on either side."""
+        is_rich = hubs.shape[1] <= 8
+        pairs = combinations(range(1, 1 + is_rich * min(hubs.shape[1], _MAX_INTERACTING_HUBS)), 2)
+        products = [row for i, j in pairs for row in ((i, j, 0), (i, i, j), (i, j, j))]
+        low, high = np.quantile(hubs, [tail, 1 - tail], axis=0)
+        return cls(low, high, (2, 3) if is_rich else (2,), np.array(products, int).reshape(-1, 3))
 
-    def _factors(self, hubs: Array) -> list[Array]:
-        clipped = np.vstack([np.ones(len(hubs)), np.clip(hubs, self.low, self.high).T])
-        return [clipped[index] for index in self.factors.T]
+    def _parts(self, hubs: Array) -> tuple[Array, Array, list[Array]]:
+        clipped = np.clip(hubs, self.low, self.high).T
+        padded = np.vstack([np.ones(len(hubs)), clipped])
+        return clipped, hubs.T - clipped, [padded[index] for index in self.products.T]
 
     def __call__(self, hubs: Array) -> Array:
-        a, b, c = self._factors(hubs)
-        return np.vstack([np.ones(len(hubs)), hubs.T, a * b * c]).T
+        clipped, excess, (a, b, c) = self._parts(hubs)
+        powers = [(clipped if p == 2 else clipped * clipped) * (clipped + p * excess) for p in self.powers]
+        return np.vstack([np.ones(len(hubs)), hubs.T, *powers, a * b * c]).T
 
     def pull(self, hubs: Array, gradient: Array) -> Array:
         """From a gradient with respect to the features to one with respect to the hubs."""
         count = hubs.shape[1]
-        a, b, c = self._factors(hubs)
-        weight, owners = gradient[:, 1 + count :].T, np.eye(count + 1)[self.factors.T, 1:]
-        total = sum(
-            (weight * rest).T @ owner for rest, owner in zip((b * c, a * c, a * b), owners, strict=True)
-        )
-        return gradient[:, 1 : 1 + count] + total * ((hubs > self.low) & (hubs < self.high))
+        clipped, excess, (a, b, c) = self._parts(hubs)
+        *powers, products = np.split(gradient.T[1:], count * np.arange(1, len(self.powers) + 2))
+        total = sum(p * clipped ** (p - 1) * weight for p, weight in zip((1, *self.powers), powers, strict=True))
+        owners = np.eye(count + 1)[self.products.T, 1:]
+        for rest, owner in zip((b * c, a * c, a * b), owners, strict=True):
+            total = total + owner.T @ (products * rest) * (excess == 0)
+        return np.transpose(total)
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,12 @@ class Coupling(Layer):
 
         return x, log_scale.sum(1), pullback
 
+    def funnel_hubs(self) -> Array:
+        """The hubs that change some scale by a factor of five or more over their central range."""
+        ends = [np.diag(end) for end in (self.features.low, self.features.high)]
+        change = (self.features(ends[1]) - self.features(ends[0])) @ self.log_scale
+        return self.hubs[np.abs(change).max(1) > np.log(5)]
+
     def invert(self, x: Array) -> Array:
         shift, log_scale = self._shift_and_log_scale(x)
         return (x - shift) * np.exp(-log_scale)
@@ -99,30 +108,35 @@ def _scale_misfit(z: Array, score: Array | None) -> Array:
 
 def choose_hubs(sample: Sample, by_scale: bool) -> Array:
     """The coordinates that best predict the others' scale (and location), or else their curvature."""
-    n, d = sample.x.shape
-    x = sample.x.clip(-4, 4)
-    misfit, stretch = sample.misfit.clip(-4, 4), _scale_misfit(x, sample.score).clip(-4, 4)
+    d = sample.x.shape[1]
+    # In many dimensions, a hub that matters shows in a sample of the others.
+    sample, others = sample[:: 1 + d // 400], np.arange(0, d, 1 + d // 128)
+    n, x = len(sample.x), sample.x.clip(-4, 4)
+    few = Sample(x[:, others], sample.log_density, None if sample.score is None else sample.score[:, others])
+    misfit, stretch = few.misfit.clip(-4, 4), _scale_misfit(few.x, few.score).clip(-4, 4)
 
     def explained(feature: Array, response: Array) -> Array:
         """[j, i]: the variance of response i that feature j explains, where that is beyond chance."""
         centred = feature - feature.mean(0)
-        gain = (centred.T @ response / n) ** 2 / (centred.var(0)[:, None] + 1e-12)
-        np.fill_diagonal(gain, 0)
-        return np.where(gain > (8 + 4 * np.log(d)) * response.var(0) / n, gain, 0)
+        found = (centred.T @ response / n) ** 2 / (centred.var(0)[:, None] + 1e-12)
+        gain = np.where(found > (8 + 4 * np.log(d)) * response.var(0) / n, found, 0)
+        gain[others, np.arange(len(others))] = 0
+        return gain
 
     gain = explained(x, stretch) if by_scale else explained(x * x, misfit)
+    unchosen = gain.copy()
     hubs: list[int] = []
     best = gain.sum(1).max()
     while len(hubs) < (6 if by_scale else 24) and (totals := gain.sum(1)).max() > 0.05 * best:
         hubs.append(int(totals.argmax()))
-        gain[hubs[-1]] = gain[:, hubs[-1]] = 0
+        gain[hubs[-1]] = gain[:, others == hubs[-1]] = 0
         if not by_scale:
             # What a hub has been chosen to explain cannot become a hub itself.
-            gain[explained(x[:, hubs[-1:]] ** 2, misfit)[0] > 0.3 * totals.max()] = 0
+            gain[others[unchosen[hubs[-1]] > 0.3 * totals.max()]] = 0
     if by_scale and hubs and d > 3:
         # A group mean matters more the smaller the group scale is, so it must be a hub too.
         linear = explained(x, misfit) + explained(x, misfit * x[:, hubs[:1]])
-        linear[hubs] = linear[:, hubs] = 0
+        linear[hubs] = linear[:, np.isin(others, hubs)] = 0
         totals = linear.sum(1)
         extra = np.argsort(-totals)[:2]
         hubs[1:1] = [int(j) for j in extra if totals[j] > max(0.02 * best, 2 * np.median(totals))]
@@ -142,12 +156,15 @@ def _pruned_solution(gram: Array, moment: Array, noise: Array) -> Array:
 
 
 def fit_coupling(sample: Sample, by_scale: bool = True) -> Coupling | None:
+    hubs = choose_hubs(sample, by_scale) if sample.x.shape[1] > 1 else np.array([], dtype=int)
+    # A log scale goes on linearly into a funnel's neck, whereas a ridge stays curved.
+    return couple(sample, hubs, tail=0.04 if by_scale else 0.0) if len(hubs) else None
+
+
+def couple(sample: Sample, hubs: Array, tail: float) -> Coupling | None:
     """Alternate weighted least squares for the location with Newton steps for the log scale."""
     n, d = sample.x.shape
-    hubs = choose_hubs(sample, by_scale) if d > 1 else np.array([], dtype=int)
-    if not len(hubs):
-        return None
-    features = Features.of(sample.x[:, hubs], degree=3 if len(hubs) <= 8 else 2)
+    features = Features.of(sample.x[:, hubs], tail)
     basis = features(sample.x[:, hubs])
     size = basis.shape[1]
     if n < 15 * size:

@@ -7,6 +7,11 @@ from bayesproof.bridge.target import Sample, Target
 from bayesproof.inputs import Array
 
 
+def step_cost(target: Target, flow: Flow) -> float:
+    """Roughly the nanoseconds that one walker's step takes."""
+    return target.cost + 2 * flow.cost + 35 * len(target.names) + 300
+
+
 class Walkers:
     """Hamiltonian Monte Carlo with persistent momentum on normal^(1 − β) × target^β, in the flow's coordinates.
 
@@ -37,8 +42,8 @@ class Walkers:
     def step(self, beta: float, angle: float) -> float:
         """One Metropolis-corrected step; returns the share of walkers that moved."""
         n = len(self.z)
-        # Keep direction for about a quarter of a turn.
-        memory = np.exp(-angle / 1.5) if self.has_force else 0.0
+        # Keep direction for about half a turn.
+        memory = np.exp(-angle / 3) if self.has_force else 0.0
         before = self.rng.standard_normal(self.z.shape)
         before *= np.sqrt(1 - memory**2)
         before += memory * self.momentum

@@ -1,11 +1,10 @@
 """The bridge sampler from end to end: check the draws, fit a proposal, spend the effort, solve."""
 
-import os
 import warnings
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
+from itertools import batched
 from typing import Any
 
 import numpy as np
@@ -13,21 +12,29 @@ from threadpoolctl import ThreadpoolController
 
 from bayesproof import inputs
 from bayesproof.bridge import checks, solver
-from bayesproof.bridge.annealing import Annealed, step_cost
+from bayesproof.bridge.annealing import Annealed
 from bayesproof.bridge.direct import Batch, Direct
+from bayesproof.bridge.funnels import fill_funnels
 from bayesproof.bridge.proposal import fit_classic, fit_proposal
+from bayesproof.bridge.dynamics import step_cost
 from bayesproof.bridge.target import Sample, Target
 from bayesproof.display import progress
 from bayesproof.errors import BadDrawsError, InputError, InvalidDensityError, UnreliableEstimateError
 from bayesproof.inputs import Array
 from bayesproof.results import Evidence
+from bayesproof.threads import in_threads
 
 PROPOSALS = ("auto", "normal", "warp3")
 MAX_PARAMETERS = 20_000
 #: With `target_se`, the effort stops at this many times the default.
 EFFORT_CAP = 200
 _NEGLIGIBLE_SE = 3e-5
-_LEAST_BUDGET = 0.7e9
+_SMALL_SE = 5e-4
+#: Nanoseconds of one core.
+_LEAST_BUDGET = 0.9e9
+_SAMPLER_SHARE = 0.7
+# Annealing is for posteriors that nothing else can do, where accuracy is worth more than time.
+_ANNEALING_EXTRA = 2.5
 _MIN_EFFECTIVE_TERMS = 25
 _MAX_SE = 0.3
 _MAX_FITTED_DRAWS = 20_000
@@ -85,7 +92,6 @@ def bridge(target: Target, draws: Array, options: Options, rng: np.random.Genera
 class _Run:
     def __init__(self, target: Target, draws: Array, options: Options, rng: np.random.Generator) -> None:
         self.target, self.options, self.rng = target, options, rng
-        self.threads = min(os.cpu_count() or 1, 4) if target.thread_safe else 1
         chain_count, length, d = draws.shape
         sample = _evaluate_draws(target, draws)
         self.fault = checks.mixing_fault(draws, target.names)
@@ -93,11 +99,15 @@ class _Run:
             raise _bad_draws(self.fault, None)
         self.fault = self.fault or checks.distribution_fault(target, sample, chain_count, rng)
         steps = options.sampler_steps or 10 * chain_count * length
-        self.budget = options.effort * max(_LEAST_BUDGET, 0.7 * steps * (target.cost + 600 + 12 * d))
+        self.budget = options.effort * max(_LEAST_BUDGET, _SAMPLER_SHARE * steps * (target.cost + 500 + 12 * d))
         if self.fault:
             # Only a rough figure is wanted, to go with the refusal.
             self.budget = 0.1 * _LEAST_BUDGET
         self.is_classic = options.proposal != "auto"
+        spent = 200.0 * sample.x.size
+        if not self.is_classic and not self.fault:
+            sample, moving_cost = fill_funnels(target, sample, rng)
+            spent += moving_cost
         rows = np.arange(chain_count * length).reshape(chain_count, length)
         cut = length // 2 if self.is_classic else length - max(length // 4, min(length // 2, 20))
         fitting = rows[:, :cut].ravel()[:: 1 + chain_count * cut // _MAX_FITTED_DRAWS]
@@ -105,8 +115,9 @@ class _Run:
         if self.is_classic:
             self.flow = fit_classic(sample[fitting])
         else:
-            self.flow, spent = fit_proposal(sample[fitting], held_out, 0.4 * self.budget)
-            self.budget = max(self.budget - spent, 0.5 * self.budget)
+            self.flow, fitting_cost = fit_proposal(sample[fitting], held_out, 0.4 * self.budget, target.cost)
+            # Most of the fitting is on one core, and the rest of the work on two.
+            self.budget = max(self.budget - 1.5 * (spent + fitting_cost), 0.3 * self.budget)
         self.draws, self.chain_count = self.flow.pull(held_out), chain_count
         self.fitted_count = len(fitting)
         self.invalid, self.invalid_point, self.evaluations = 0.0, None, len(sample.x)
@@ -123,13 +134,11 @@ class _Run:
         self.tally = solver.Tally(float(np.quantile(self.held_out, 0.25)))
 
     def _batches(self, units: int) -> Iterator[Batch]:
-        size = min(self.source.units_per_job, max(1, units // self.threads))
-        sizes = [min(size, units - start) for start in range(0, units, size)]
-        with ThreadPoolExecutor(self.threads) as pool:
-            # A few at a time, to bound the memory and to let Ctrl-C through.
-            for start in range(0, len(sizes), 4 * self.threads):
-                jobs = [self.source.job(size) for size in sizes[start : start + 4 * self.threads]]
-                yield from (pool.map if self.threads > 1 else map)(lambda job: job(), jobs)
+        size = min(self.source.units_per_job, max(1, units // 2))
+        # A few at a time, to bound the memory and to let Ctrl-C through.
+        for sizes in batched((min(size, units - start) for start in range(0, units, size)), 16):
+            jobs = [self.source.job(size) for size in sizes]
+            yield from (in_threads if self.target.thread_safe else map)(lambda job: job(), jobs)
 
     def _extend(self, total_units: int) -> solver.Bridge:
         for batch in self._batches(total_units - self.units):
@@ -149,7 +158,7 @@ class _Run:
         """Use the default effort, on direct ratios or on annealed paths, whichever promises less error."""
         if self.is_classic:
             return self._extend(max(1, round(self.held_out.size / self.source.points_per_unit)))
-        result = self._extend(min(32, _power_of_two(max(2, self._affordable(0.125)))))
+        result = self._extend(min(32, _power_of_two(max(2, self._affordable(0.06)))))
         # Draws would have been expected in that much of the proposal.
         if self.invalid / self.tally.sizes.sum() > 0.1 / self.fitted_count:
             raise invalid_density("next to the draws", self.invalid_point)
@@ -160,7 +169,9 @@ class _Run:
         # Sobol points are best in powers of two, which matters only in few dimensions.
         most = self._affordable() if self.draws.x.shape[1] > 8 else _power_of_two(self._affordable(1.3))
         while self.units < most and result.se > _NEGLIGIBLE_SE:
-            result = self._extend(min(most, 4 * self.units))
+            if result.se < _SMALL_SE and self.units * self.source.unit_cost > _LEAST_BUDGET / 2:
+                break
+            result = self._extend(min(most, (4 if self.units < 512 and self.source.unit_cost < 2e6 else 2) * self.units))
         return result
 
     def _consider_annealing(self, direct: solver.Bridge) -> None:
@@ -172,8 +183,10 @@ class _Run:
         # With poor overlap the direct error falls more slowly than the square root of the effort.
         by_ratios = direct.se**2 * (self.units / self._affordable()) ** 0.75
         if by_paths < by_ratios or direct.effective_terms < _MIN_EFFECTIVE_TERMS:
+            if direct.se > _MAX_SE:
+                self.budget, paths = _ANNEALING_EXTRA * self.budget, _ANNEALING_EXTRA * paths
             rows = np.arange(len(self.draws.x)).reshape(self.chain_count, -1)
-            each = int(np.clip(paths / 5 / self.chain_count, max(8, 64 / self.chain_count), rows.shape[1]))
+            each = int(np.clip(paths / 8 / self.chain_count, max(8, 64 / self.chain_count), rows.shape[1]))
             self._begin(
                 annealed, self.draws[rows[:, np.linspace(0, rows.shape[1] - 1, each).astype(int)].ravel()]
             )

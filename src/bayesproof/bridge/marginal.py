@@ -11,6 +11,7 @@ from scipy import special
 from bayesproof.bridge.spline import Splines, interval_sums
 from bayesproof.bridge.target import Sample
 from bayesproof.inputs import Array
+from bayesproof.threads import in_threads
 
 _NODES_PER_INTERVAL = 3
 _COLUMNS_AT_ONCE = 64
@@ -18,22 +19,25 @@ _COLUMNS_AT_ONCE = 64
 _PRICE_OF_A_TERM = 6.0
 
 
-def fit_marginals(sample: Sample) -> Splines | None:
-    """Maps for the coordinates that are clearly not normal."""
+def fit_marginals(sample: Sample, keep_normal: bool = False) -> Splines | None:
+    """Maps for the coordinates that are clearly not normal, or with `keep_normal`, for all."""
     n, d = sample.x.shape
     if n < 200:
         return None
-    blocks = []
-    for start in range(0, d, _COLUMNS_AT_ONCE):
-        columns = np.arange(start, min(d, start + _COLUMNS_AT_ONCE))
-        x = np.ascontiguousarray(sample.x[:, columns].T)
-        score = None if sample.score is None else np.ascontiguousarray(sample.score[:, columns].T)
-        knots = _place_knots(x, 49 if n > 5000 else 33 if d < 200 else 21)
-        nodes, integrals = _integrated_hats(knots)
-        derivative, shaped = _fit_derivative(x, score, knots, nodes, integrals)
-        z, slope, growth = _tabulate(nodes, np.matvec(integrals, derivative), _refine(derivative), n)
-        kept = shaped & (np.diff(z) > 0).all(1) & np.isfinite(z + np.log(slope)).all(1)
-        blocks.append([table[kept] for table in (columns, z, nodes, slope, growth)])
+
+    def fit_block(start: int) -> list[Array]:
+        block = slice(start, start + _COLUMNS_AT_ONCE)
+        x = np.ascontiguousarray(sample.x[:, block].T)
+        score = None if sample.score is None else np.ascontiguousarray(sample.score[:, block].T)
+        with np.errstate(all="ignore"):
+            knots = _place_knots(x, 49 if n > 5000 else 33 if d < 40 else 21)
+            nodes, integrals = _integrated_hats(knots)
+            derivative, shaped = _fit_derivative(x, score, knots, nodes, integrals)
+            z, slope, growth = _tabulate(nodes, np.matvec(integrals, derivative), _refine(derivative), n)
+            kept = (shaped | keep_normal) & (np.diff(z) > 0).all(1) & np.isfinite(z + np.log(slope)).all(1)
+        return [table[kept] for table in (np.arange(d)[block], z, nodes, slope, growth)]
+
+    blocks = in_threads(fit_block, range(0, d, _COLUMNS_AT_ONCE))
     tables = [np.concatenate(parts) for parts in zip(*blocks, strict=True)]
     return Splines(*tables) if len(tables[0]) else None
 
@@ -197,7 +201,7 @@ def _tabulate(nodes: Array, log_density: Array, derivative: Array, n: int) -> tu
         [secant[:, :1], np.maximum(secant[:, 1:], secant[:, :-1]), secant[:, -1:]], axis=1
     )
     slope = np.minimum(slope, 3 * beside)
-    # The growth that continues the density smoothly, and never a tail lighter than a normal's.
+    # The growth that continues the density smoothly, and never a tail lighter than an exponential's.
     growth = inward * slope[:, [0, -1]] - np.abs(z[:, [0, -1]])
     trend = np.log(slope[:, [0, -1]] / slope[:, [12, -13]]) / np.abs(z[:, [0, -1]] - z[:, [12, -13]])
-    return z, slope, np.clip(np.maximum(growth, trend), 0.02, 4.0)
+    return z, slope, np.clip(np.maximum(growth, trend), 0.3, 4.0)

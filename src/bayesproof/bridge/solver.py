@@ -113,15 +113,30 @@ def solve(tally: Tally, held_out: Array, kappa: float) -> Bridge:
     independent = squares / total**2 - 1 / tally.points
     draw_terms = special.expit(log_z + log_kappa - held_out) + 1e-150
     relative = draw_terms / draw_terms.mean()
+    unseen = _unseen_mass(held_out, tally.points)
     return Bridge(
         log_evidence=log_z,
         proposal_variance=float(spread),
-        draws_variance=float(chains.mcse(relative) ** 2),
+        draws_variance=float(chains.mcse(relative) ** 2 + unseen * min(unseen, 1 / held_out.size)),
         effective_terms=float(min(total**2 / squares, relative.size / (relative**2).mean())),
         overlap=float(min(1, 2 * pooled_counts @ special.expit(pooled - log_z) / size)),
         kappa=kappa,
         gain=float(np.clip(independent / (spread + 1e-300), 1, 1e8)),
     )
+
+
+def _unseen_mass(held_out: Array, points: int) -> float:
+    """The posterior mass whose ratios are so large that no proposal point is expected there.
+
+    Most runs miss it on both sides, so neither side's spread shows it. It is extrapolated from the
+    largest log ratios of the draws, as a power law (Hill's estimator).
+    """
+    count = max(10, held_out.size // 50)
+    excess = np.sort(held_out, None)[-count - 1 :] - np.median(held_out)
+    if not 1e-9 < excess[0] < np.log(points):
+        return 0.0
+    index = 1 / (np.log(excess[1:] / excess[0]).mean() + 1e-9)
+    return float(count / held_out.size * (excess[0] / np.log(points)) ** index)
 
 
 def effective_draws(held_out: Array) -> float:

@@ -8,6 +8,7 @@ from numba import njit
 from bayesproof.bridge.flow import Layer, Pullback
 from bayesproof.inputs import Array
 
+_ROWS_AT_ONCE = 32
 _kernel = njit(cache=True, nogil=True, error_model="numpy")
 _inlined = njit(inline="always", error_model="numpy")
 
@@ -26,13 +27,12 @@ class Splines(Layer):
 
     @property
     def cost(self) -> float:
-        return 18.0 * len(self.columns)
+        return 26.0 * len(self.columns)
 
     def push(self, z: Array) -> tuple[Array, Array, Pullback]:
-        z = np.ascontiguousarray(z)
-        tables = self.columns, self.z, self.x, self.slope, self.growth
-        x, log_det, slope, bend = _push(z, *tables)
-        return x, log_det, lambda score: _pull(np.array(score, order="C"), self.columns, slope, bend)
+        z, tables = np.ascontiguousarray(z), (self.columns, self.z, self.x, self.slope, self.growth)
+        x, log_det = _push(z, np.empty((0, 0)), *tables)
+        return x, log_det, lambda score: _push(z, np.ascontiguousarray(score), *tables)[0]
 
     def invert(self, x: Array) -> Array:
         return _invert(np.ascontiguousarray(x), self.columns, self.z, self.x, self.slope, self.growth)
@@ -40,77 +40,74 @@ class Splines(Layer):
 
 @_inlined
 def _interval(nodes: Array, j: int, value: float) -> int:
-    start, length = 0, nodes.shape[1] - 1
-    while length > 1:
-        half = length >> 1
-        start += half * (nodes[j, start + half] <= value)
-        length -= half
-    return start
+    # Counting vectorises, and is several times faster than a bisection's unpredictable branches.
+    count = 0
+    for k in range(1, nodes.shape[1] - 1):
+        count += nodes[np.uint64(j), np.uint64(k)] <= value
+    return count
 
 
 @_kernel
-def _push(
-    z: Array, columns: Array, zs: Array, xs: Array, slopes: Array, growth: Array
-) -> tuple[Array, Array, Array, Array]:
-    """x, log det, and for each mapped column its slope and the derivative of its log slope."""
-    n, last = len(z), zs.shape[1] - 1
-    x, log_det, product = z.copy(), np.zeros(n), np.ones(n)
-    slope, bend = np.empty((len(columns), n)), np.empty((len(columns), n))
-    for j in range(len(columns)):
-        for i in range(n):
-            value = z[i, columns[j]]
-            if zs[j, 0] < value < zs[j, last]:
-                k = _interval(zs, j, value)
-                per_width, height = 1 / (zs[j, k + 1] - zs[j, k]), xs[j, k + 1] - xs[j, k]
-                t, mean = (value - zs[j, k]) * per_width, height * per_width
-                left, right, u = slopes[j, k], slopes[j, k + 1], 1 - t
-                excess = left + right - 2 * mean
-                per_below = 1 / (mean + excess * t * u)
-                above = right * t * t + 2 * mean * t * u + left * u * u
-                x[i, columns[j]] = xs[j, k] + height * (mean * t * t + left * t * u) * per_below
-                slope[j, i] = above * (mean * per_below) ** 2
-                rising = (right * t + mean * (u - t) - left * u) / above
-                bend[j, i] = 2 * per_width * (rising - excess * (u - t) * per_below)
-            else:
-                k, rate = (0, -growth[j, 0]) if value <= zs[j, 0] else (last, growth[j, 1])
-                stretch = np.expm1(rate * (value - zs[j, k]))
-                x[i, columns[j]] = xs[j, k] + slopes[j, k] * stretch / rate
-                slope[j, i], bend[j, i] = slopes[j, k] * (1 + stretch), rate
-            # A log for each element would double the cost.
-            product[i] *= slope[j, i]
-            if not 1e-100 < product[i] < 1e100:
-                log_det[i] += np.log(product[i])
-                product[i] = 1.0
+def _push(z: Array, score: Array, columns: Array, zs: Array, xs: Array, slopes: Array, growth: Array) -> tuple[Array, Array]:
+    """x and the log determinant; or, if a `score` is given, its pullback in place of x."""
+    n, last, pulling = len(z), zs.shape[1] - 1, len(score) > 0
+    result, log_det, product = (score if pulling else z).copy(), np.zeros(n), np.ones(n)
+    for first in range(0, n, _ROWS_AT_ONCE):
+        for j in range(len(columns)):
+            column = np.uint64(columns[j])
+            for i in range(first, min(n, first + _ROWS_AT_ONCE)):
+                value = z[np.uint64(i), column]
+                if zs[j, 0] < value < zs[j, last]:
+                    k = _interval(zs, j, value)
+                    per_width, height = 1 / (zs[j, k + 1] - zs[j, k]), xs[j, k + 1] - xs[j, k]
+                    t, mean = (value - zs[j, k]) * per_width, height * per_width
+                    left, right, u = slopes[j, k], slopes[j, k + 1], 1 - t
+                    excess = left + right - 2 * mean
+                    per_below = 1 / (mean + excess * t * u)
+                    above = right * t * t + 2 * mean * t * u + left * u * u
+                    slope = above * (mean * per_below) ** 2
+                    if pulling:
+                        rising = (right * t + mean * (u - t) - left * u) / above
+                        out = 2 * per_width * (rising - excess * (u - t) * per_below)
+                    else:
+                        out = xs[j, k] + height * (mean * t * t + left * t * u) * per_below
+                else:
+                    k, rate = (0, -growth[j, 0]) if value <= zs[j, 0] else (last, growth[j, 1])
+                    stretch = np.expm1(rate * (value - zs[j, k]))
+                    slope = slopes[j, k] * (1 + stretch)
+                    out = rate if pulling else xs[j, k] + slopes[j, k] * stretch / rate
+                if pulling:
+                    result[np.uint64(i), column] = score[np.uint64(i), column] * slope + out
+                    continue
+                result[np.uint64(i), column] = out
+                # A log for each element would double the cost.
+                product[i] *= slope
+                if not 1e-100 < product[i] < 1e100:
+                    log_det[i] += np.log(product[i])
+                    product[i] = 1.0
     for i in range(n):
         log_det[i] += np.log(product[i])
-    return x, log_det, slope, bend
-
-
-@_kernel
-def _pull(score: Array, columns: Array, slope: Array, bend: Array) -> Array:
-    for j in range(len(columns)):
-        for i in range(len(score)):
-            score[i, columns[j]] = score[i, columns[j]] * slope[j, i] + bend[j, i]
-    return score
+    return result, log_det
 
 
 @_kernel
 def _invert(x: Array, columns: Array, zs: Array, xs: Array, slopes: Array, growth: Array) -> Array:
     z, last = x.copy(), zs.shape[1] - 1
-    for j in range(len(columns)):
-        for i in range(len(x)):
-            value = x[i, columns[j]]
-            if xs[j, 0] < value < xs[j, last]:
-                k = _interval(xs, j, value)
-                width, height = zs[j, k + 1] - zs[j, k], xs[j, k + 1] - xs[j, k]
-                mean, rise = height / width, value - xs[j, k]
-                excess = slopes[j, k] + slopes[j, k + 1] - 2 * mean
-                a, b = height * (mean - slopes[j, k]) + rise * excess, height * slopes[j, k] - rise * excess
-                root = np.sqrt(max(b * b + 4 * a * mean * rise, 0.0))
-                z[i, columns[j]] = zs[j, k] + width * 2 * mean * rise / (b + root)
-            else:
-                k, rate = (0, -growth[j, 0]) if value <= xs[j, 0] else (last, growth[j, 1])
-                z[i, columns[j]] = zs[j, k] + np.log1p(rate * (value - xs[j, k]) / slopes[j, k]) / rate
+    for first in range(0, len(x), _ROWS_AT_ONCE):
+        for j in range(len(columns)):
+            for i in range(first, min(len(x), first + _ROWS_AT_ONCE)):
+                value = x[i, columns[j]]
+                if xs[j, 0] < value < xs[j, last]:
+                    k = _interval(xs, j, value)
+                    width, height = zs[j, k + 1] - zs[j, k], xs[j, k + 1] - xs[j, k]
+                    mean, rise = height / width, value - xs[j, k]
+                    excess = slopes[j, k] + slopes[j, k + 1] - 2 * mean
+                    a, b = height * (mean - slopes[j, k]) + rise * excess, height * slopes[j, k] - rise * excess
+                    root = np.sqrt(max(b * b + 4 * a * mean * rise, 0.0))
+                    z[i, columns[j]] = zs[j, k] + width * 2 * mean * rise / (b + root)
+                else:
+                    k, rate = (0, -growth[j, 0]) if value <= xs[j, 0] else (last, growth[j, 1])
+                    z[i, columns[j]] = zs[j, k] + np.log1p(rate * (value - xs[j, k]) / slopes[j, k]) / rate
     return z
 
 

@@ -39,6 +39,10 @@ class Sample:
             self.x[rows], self.log_density[rows], None if self.score is None else self.score[rows]
         )
 
+    @property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.x.sum() + self.log_density.sum() + (0 if self.score is None else self.score.sum())))
+
     def without_score(self) -> Self:
         return type(self)(self.x, self.log_density, None)
 

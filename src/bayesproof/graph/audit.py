@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from math import prod
 
 import numpy as np
@@ -82,8 +83,10 @@ def audit(
         inside = [family(rv) for rv in _distributions(declared, variable.rv)]
         for name in sorted(_NO_DENSITY.keys() & inside):
             raise UnsupportedModelError(f"`{variable.name}` has no exact density: {_NO_DENSITY[name]}.")
+        if "PolyaGamma" in inside and not find_spec("polyagamma"):
+            raise UnsupportedModelError(f"The density of `{variable.name}` needs the package polyagamma. Install it.")
         flat = sorted({"Flat", "HalfFlat"}.intersection(inside))
-        if variable.name in allowed_improper and (flat or _is_custom(variable.rv)):
+        if variable.name in allowed_improper and (flat or inside[0] == "CustomDist"):
             result.improper.append(variable.name)
         elif flat and variable not in shaped:
             how = (
@@ -145,10 +148,6 @@ def _distributions(declared: Declared, rv: Variable) -> list[Variable]:
         ):
             found += [v for v in ancestors(op.inner_outputs) if is_random(v.owner)]
     return found
-
-
-def _is_custom(rv: Variable) -> bool:
-    return isinstance(rv.owner.op, CustomDistRV | CustomSymbolicDistRV)
 
 
 def _audit_prior(declared: Declared, free: Free, inside: list[str], result: Audit) -> None:
@@ -222,7 +221,7 @@ def improper_signature(declared: Declared, result: Audit) -> tuple[object, ...]:
     kinds = [
         (
             declared.model.name_of(name),
-            family(variables[name].rv).split("_")[0],
+            family(variables[name].rv),
             getattr(variables[name], "shape", ()),
         )
         for name in shared
@@ -263,7 +262,7 @@ def check_custom_likelihoods(declared: Declared, result: Audit, values: Array) -
         masses = np.array([_masses(observed, term.ravel()[int(i)], int(i), given) for i in entries])
         if not (np.abs(masses - 1) < 0.02).any() and (masses[:, :2] < 1e6).any():
             raise UnsupportedModelError(
-                f"The custom density of `{observed.name}` integrates to {masses[:, :2].min():.3g} over its data, not 1, so "
+                f"The custom density of `{observed.name}` integrates to {masses[:, :2][masses[:, :2] < 1e6][0]:.3g} over its data, not 1, so "
                 "a constant is missing. Add it; or, if the density is right on a narrower support, pass "
                 f'potentials={{"{observed.name}": "likelihood"}} to take it as it stands.'
             )
@@ -320,6 +319,6 @@ def describe_data(declared: Declared, result: Audit) -> Dataset:
         digests=(plain % 2**64, (plain + failures) % 2**64),
         discrete=sum(o.data.size for o in declared.observed if not o.rv.dtype.startswith("float")),
         trials=trials,
-        families={o.name: "CustomDist" if _is_custom(o.rv) else family(o.rv) for o in declared.observed},
+        families={o.name: family(o.rv) for o in declared.observed},
         is_partial=any(result.roles[name] == "likelihood" for name in declared.potentials),
     )

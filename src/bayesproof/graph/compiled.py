@@ -11,6 +11,7 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from dataclasses import dataclass
 from hashlib import sha256
+from itertools import batched
 from math import prod
 from typing import Any
 
@@ -36,18 +37,20 @@ _DOUBLES = numba.types.CPointer(numba.float64)
 _SIGNATURE = numba.int64(numba.uint64, _DOUBLES, _DOUBLES, _DOUBLES, numba.types.voidptr)
 _CALLABLE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_uint64, *[ctypes.c_void_p] * 4)
 # nutpie reads 3 as a gradient that is not finite and 4 as such a log density, and recovers from both.
+# It stops at a gradient of exactly zero, which flat and piecewise linear densities have.
 _SOURCE = """
 def log_density(size, point, gradient, result, table_address):
     table = carray(table_address, ({table_size},), np.int64)
     result[0] = np.nan
+    arguments = (carray(point, ({size},)),){arguments}
     try:
-        value, slope = inner(carray(point, ({size},)), {arguments})
+        value, slope = inner(*arguments)
     except Exception:
         return 4
     result[0] = value.item()
     total = 0.0
     for i in range({size}):
-        gradient[i] = slope[i]
+        gradient[i] = slope[i] if slope[i] != 0 else 1e-12
         total += slope[i]
     return 4 if not np.isfinite(result[0]) else 0 if np.isfinite(total) else 3
 """
@@ -135,7 +138,9 @@ def _wrap(inner: Any, size: int, slots: list[Variable]) -> Any:
         dtype = "bool_" if slot.dtype == "bool" else slot.dtype
         arguments.append(f"carray(pointer(table[{entry}]), ({shape}), np.{dtype})")
         entry += 1 + slot.ndim
-    source = _SOURCE.format(size=size, table_size=entry, arguments=", ".join(arguments))
+    # Numba cannot compile the bytecode for more than 30 arguments in one go.
+    groups = "".join(f" + ({', '.join(group)},)" for group in batched(arguments, 25))
+    source = _SOURCE.format(size=size, table_size=entry, arguments=groups)
     # Under PyTensor's key for the graph, Numba keeps the wrapper on disk too.
     inner_key = CACHED_SRC_FUNCTIONS.get(inner.py_func)
     key = inner_key and sha256((inner_key + source).encode()).hexdigest()

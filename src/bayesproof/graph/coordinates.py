@@ -53,7 +53,7 @@ def non_centred(density: Density, draws: Array) -> Density:
             size = size - size.mean(0)
             follows = (spread * size).mean(0) > 0.4 * (size**2).mean(0)
         # With a scale that hardly varies there is no funnel to remove.
-        follows &= size.std(0) > 0.15
+        follows &= size.std(0) > 0.3
         if follows.any():
             chosen = declared.new_input(follows)
             found.append((free, pt.switch(chosen, centre, 0.0), pt.switch(chosen, width, 1.0)))
@@ -249,7 +249,7 @@ def laplace(density: Density, start: Array) -> tuple[Array, Array] | None:
 
 def whitened(density: Density, start: Array) -> Density:
     """Remove the correlations at the mode, however strong they are."""
-    found = laplace(density, start) if len(start) <= MAX_WHITENED else None
+    found = laplace(density, start)
     if found is None:
         return density
     mode, matrix = found

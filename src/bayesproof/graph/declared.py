@@ -10,6 +10,8 @@ import numpy as np
 import pymc as pm
 import pytensor.scalar as ps
 import pytensor.tensor as pt
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
+from pymc.distributions.simulator import SimulatorRV
 from pymc.distributions.distribution import SymbolicRandomVariable, support_point
 from pymc.distributions.transforms import _default_transform
 from pymc.logprob.abstract import _logprob_helper
@@ -38,7 +40,10 @@ from bayesproof.inputs import Array
 def resolve_model(model: Any) -> Any:
     """The PyMC model itself, the one of the enclosing `with` block, or the one inside a Bambi model."""
     model = pm.Model.get_context(error_if_none=False) if model is None else model
-    model = getattr(getattr(model, "backend", None), "model", model)
+    if type(model).__module__.startswith("bambi."):
+        if not model.built:
+            model.build()
+        model = model.backend.model
     if not isinstance(model, BaseModel):
         found = "none was given" if model is None else f"it is a {type(model).__name__}"
         raise InputError(
@@ -64,7 +69,10 @@ def parameters(rv: Variable) -> list[Variable]:
 
 def family(rv: Variable) -> str:
     """The distribution's name, such as "Normal"."""
-    return type(rv.owner.op).__name__.strip("_").removesuffix("RV")
+    # These get a class of their own for each variable.
+    if isinstance(rv.owner.op, CustomDistRV | CustomSymbolicDistRV):
+        return "CustomDist"
+    return "Simulator" if isinstance(rv.owner.op, SimulatorRV) else type(rv.owner.op).__name__.strip("_").removesuffix("RV")
 
 
 def as_tensors(graphs: Sequence[Variable]) -> list[Variable]:
@@ -362,9 +370,9 @@ def _may_vary(node: Apply, position: int, constants: Evaluation) -> bool:
         return False
     is_float = variable.dtype.startswith("float")
     if isinstance(op, RandomVariable):
-        wanted = position > 1 and (
-            is_float or op.ndim_supp == 0 or family(node.outputs[-1]) in ("Dirichlet", "Multinomial")
-        )
+        # Other distributions' densities may need to read their parameters' values.
+        is_plain = type(op).__module__.startswith(("pytensor.", "pymc.distributions.continuous", "pymc.distributions.discrete"))
+        wanted = position > 1 and is_plain and family(node.outputs[-1]) != "Interpolated"
     elif isinstance(op, Elemwise):
         value = constants[variable]
         # Rewrites for stability look for literal units and exponents.
@@ -372,7 +380,7 @@ def _may_vary(node: Apply, position: int, constants: Evaluation) -> bool:
         wanted = value.size != 1 or (arithmetic and abs(value.item()) not in (0, 1))
     else:
         wanted = isinstance(op, Dot | Blockwise | AdvancedSubtensor) and constants[variable].size > 1
-        wanted = wanted or (is_float and isinstance(op, SymbolicRandomVariable))
+        wanted = wanted or (is_float and isinstance(op, SymbolicRandomVariable) and not isinstance(op, CustomSymbolicDistRV))
     # An infinite bound decides which transform a variable gets.
     return bool(wanted and not (constants[variable].size == 1 and np.isinf(constants[variable])))
 

@@ -23,7 +23,8 @@ from bayesproof.graph.reduction import reduced_term
 from bayesproof.graph.structure import Structure
 from bayesproof.inputs import Array
 
-# Rough nanoseconds for each element, gradient included.
+# Rough nanoseconds for each element, gradient included, and the share that is left after the compiler has merged loops.
+_FUSED = 0.5
 _COSTS = {ps.Exp: 12, ps.Log: 12, ps.Log1p: 20, ps.Sigmoid: 20, ps.Pow: 4, ps.Softplus: 35, ps.GammaLn: 70}
 _COSTS |= dict.fromkeys((ps.Erf, ps.Erfc, ps.Erfcx, ps.Tanh, ps.Sin, ps.Cos), 35)
 
@@ -146,7 +147,7 @@ class Density:
         varying, cost = dependents([self.output], self.parameters), 80.0
         for node in toposort([self.output]):
             if node.outputs[0] in varying and node.outputs[0] in state.values:
-                cost += _cost(node, state)
+                cost += _FUSED * _cost(node, state)
         return Target(
             self.compiled, self.names, cost, rounding if np.isfinite(rounding) else 0.0, thread_safe=True
         )

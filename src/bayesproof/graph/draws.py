@@ -142,16 +142,20 @@ def statistic(idata: xr.DataTree, *names: str) -> Array | None:
     return None
 
 
+def is_from_bambi(idata: Any) -> bool:
+    is_fit = isinstance(idata, xr.DataTree) and "posterior" in idata.children
+    return is_fit and idata["posterior"].attrs.get("modeling_interface") == "bambi"
+
+
+def check_data(declared: Declared, idata: Any) -> None:
+    recorded = _group(idata, "observed_data")
+    for o in declared.observed:
+        if o.name in recorded and recorded[o.name].dtype.kind in "fiub" and not _same_values(recorded[o.name].to_numpy(), o.data):
+            raise BadDrawsError(f"The draws are not this model's: they were fitted to other data for `{o.name}`. {_REMEDY}")
+
+
 def check_origin(declared: Declared, idata: xr.DataTree, draws: Array) -> None:
     """Refuse draws whose own records show that they were made for other data or another model."""
-    recorded = _group(idata, "observed_data")
-    changed = [
-        o.name
-        for o in declared.observed
-        if o.name in recorded
-        and recorded[o.name].dtype.kind in "fiub"
-        and not _same_values(recorded[o.name].to_numpy(), o.data)
-    ]
     stored = statistic(idata, "logp", "lp")
     if stored is not None and not any(f.is_discrete for f in declared.free) and stored.size > 20:
         count = 8 if sum(o.data.size for o in declared.observed) > 100_000 else 40
@@ -165,15 +169,13 @@ def check_origin(declared: Declared, idata: xr.DataTree, draws: Array) -> None:
             if gap <= 1e-3 * theirs.std() + 1e3 * np.finfo(stored.dtype).eps * np.abs(theirs).max():
                 return
             # Statistics that bear no relation to the draws say nothing: the draws were replaced.
-            if not changed and abs(np.corrcoef(ours, theirs)[0, 1]) > (0.6 if count > 8 else 0.95):
+            check_data(declared, idata)
+            if abs(np.corrcoef(ours, theirs)[0, 1]) > (0.6 if count > 8 else 0.95):
                 raise BadDrawsError(
                     "The draws are not this model's: the log density that their sampler recorded differs from "
                     f"this model's at the same points. {_REMEDY}"
                 )
-    if changed:
-        raise BadDrawsError(
-            f"The draws are not this model's: they were fitted to other data for `{changed[0]}`. {_REMEDY}"
-        )
+    check_data(declared, idata)
 
 
 def _same_values(a: Array, b: Array) -> bool:

@@ -18,9 +18,10 @@ from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.utils import import_func_from_string
 from pytensor.tensor import TensorType
+from pytensor.tensor.basic import Alloc
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
-from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 
 from bayesproof.inputs import Array
 
@@ -108,6 +109,8 @@ class Evaluation:
             return np.where(self[node.inputs[0]], *map(self.magnitude, node.inputs[1:]))
         if isinstance(node.op, CheckParameterValue):
             return self.magnitude(node.inputs[0])
+        if kind is ps.Identity or isinstance(node.op, DimShuffle | Alloc | SpecifyShape):
+            return _plain(node, [self.magnitude(node.inputs[0]), *(self[v] for v in node.inputs[1:])])[0]
         if isinstance(node.op, CAReduce) and isinstance(node.op.scalar_op, ps.Add):
             return self.magnitude(node.inputs[0]).sum(node.op.axis)
         return value
@@ -165,6 +168,8 @@ def _plain(node: Apply, values: list[Any]) -> list[Any]:
     op = node.op
     if isinstance(op, Elemwise):
         return _elementwise(node, values)
+    if isinstance(op, CAReduce) and not np.ndim(values[0]):
+        return [np.asarray(values[0], node.outputs[0].dtype)]
     if isinstance(op, CheckParameterValue):
         return [values[0] if all(values[1:]) else np.full(np.shape(values[0]), -np.inf)]
     if isinstance(op, OpFromGraph):

@@ -11,6 +11,7 @@ import pyarrow
 from nutpie import _lib
 
 from bayesproof.display import progress
+from bayesproof.errors import BadDrawsError
 from bayesproof.graph.compiled import Compiled
 from bayesproof.inputs import Array
 
@@ -100,6 +101,11 @@ def run_nuts(
         except KeyboardInterrupt:
             sampler.cancel()
             raise
+        except BaseException as error:
+            # A Rust panic is not an Exception.
+            if not isinstance(error, RuntimeError) and type(error).__name__ != "PanicException":
+                raise
+            raise BadDrawsError(f"The sampler failed: {str(error).splitlines()[0]}.") from error
 
     def column(batches: list[Any], name: str) -> Array:
         arrays = [pyarrow.array(batch.column(name))[settings.tune :] for batch in batches]
