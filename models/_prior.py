@@ -1,17 +1,16 @@
 """The ways in which a lecture model's prior can be given."""
 
 from collections.abc import Callable, Mapping
-from numbers import Real
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.shape_utils import change_dist_size
 from pytensor.graph.basic import Variable
 
 from bayesproof import inputs
 from bayesproof.errors import InputError
+from bayesproof.graph.editing import point_of, resized
 from bayesproof.inputs import Array
 
 #: Hyperparameters in a tuple; a number, for a point prior; a PyMC `.dist()`; a function that declares
@@ -36,31 +35,10 @@ def declare(
         if prior not in (named or {}):
             raise InputError(f"The prior of `{name}` may be named {list(named or [])}, but not {prior!r}.")
         prior = (named or {})[prior]
+    if (value := point_of(prior)) is not None and np.ndim(value) == 0:
+        return pt.full(shape, point("prior", value))
     if isinstance(prior, Variable):
-        if prior.name or getattr(prior.owner and prior.owner.op, "ndim_supp", None) is None:
-            raise InputError(
-                f"The prior of `{name}` must be made by `.dist()`, as in `pm.Normal.dist(0, 1)`."
-            )
-        if isinstance(prior.owner.op, pm.DiracDelta.rv_type):
-            return declare(
-                name,
-                float(prior.owner.inputs[-1].eval(mode="FAST_COMPILE")),
-                conjugate,
-                {},
-                shape=shape,
-                point=point,
-            )
-        # A resized copy, so that one distribution can serve in several models.
-        variable = change_dist_size(prior, shape[: len(shape) - prior.owner.op.ndim_supp])
-        if not pt.TensorType(variable.dtype, shape).in_same_class(
-            variable.type
-        ) or variable.type.shape not in (shape, (None,) * len(shape)):
-            raise InputError(
-                f"The prior of `{name}` has shape {prior.type.shape}, but the data need {shape}."
-            )
-        return pm.modelcontext(None).register_rv(variable, name, dims=dims and (dims,))
-    if isinstance(prior, Real | np.ndarray) and np.ndim(prior) == 0:
-        return pt.full(shape, point("prior", prior))
+        return pm.modelcontext(None).register_rv(resized(name, prior, shape), name, dims=dims and (dims,))
     if callable(prior):
         return prior(name, shape=shape)
     if not isinstance(prior, tuple | list) or len(prior) != len(hyperparameters):

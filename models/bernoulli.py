@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+from bayesproof.models._prior import Prior, probability
 
 from bayesproof import inputs
 from bayesproof.errors import InputError
-from bayesproof.models._prior import Prior, probability
 
 
 def bernoulli(x: Any, prior: Prior = "uniform") -> pm.Model:

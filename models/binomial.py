@@ -3,9 +3,9 @@
 from typing import Any
 
 import pymc as pm
+from bayesproof.models._prior import Prior, column, probability
 
 from bayesproof import inputs
-from bayesproof.models._prior import Prior, column, probability
 
 
 def binomial(successes: Any, trials: Any, prior: Prior = (1, 1), *, pooled: bool = True) -> pm.Model:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import pymc as pm
+from bayesproof.models._prior import by_category, weights
 
 from bayesproof import inputs
-from bayesproof.models._prior import by_category, weights
 
 
 def categorical(x: Any, prior: Any = 1.0, *, categories: Sequence[Any] | None = None) -> pm.Model:

@@ -1,9 +1,9 @@
 """A coin's count of heads: fair, or biased."""
 
 import pymc as pm
+from bayesproof.models._prior import Prior, probability
 
 from bayesproof import inputs
-from bayesproof.models._prior import Prior, probability
 
 
 def coin(heads: int = 141, tails: int = 109, prior: Prior = (1, 1)) -> pm.Model:

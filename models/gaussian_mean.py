@@ -3,10 +3,10 @@
 from typing import Any
 
 import pymc as pm
+from bayesproof.models._prior import Prior, column, declare
 
 from bayesproof import inputs
 from bayesproof.errors import InputError
-from bayesproof.models._prior import Prior, column, declare
 
 
 def gaussian_mean(x: Any, sigma: Any = 1.0, prior: Prior = (0, 1)) -> pm.Model:

@@ -3,9 +3,9 @@
 from typing import Any
 
 import pymc as pm
+from bayesproof.models._prior import Prior, column, rate
 
 from bayesproof import inputs
-from bayesproof.models._prior import Prior, column, rate
 
 
 def gaussian_precision(x: Any, mu: float = 0.0, prior: Prior = (1, 1)) -> pm.Model:

@@ -10,9 +10,6 @@ from functools import partial
 
 import numpy as np
 import pymc as pm
-
-from bayesproof.conjugate import NormalMean
-from bayesproof.inputs import Array
 from bayesproof.models.bernoulli import bernoulli
 from bayesproof.models.categorical import categorical
 from bayesproof.models.coin import coin
@@ -23,6 +20,9 @@ from bayesproof.models.multinomial import multinomial
 from bayesproof.models.normal_gamma import normal_gamma
 from bayesproof.models.poisson import poisson
 from bayesproof.models.regression import polynomial
+
+from bayesproof.conjugate import NormalMean
+from bayesproof.inputs import Array
 
 MEASUREMENTS = (2.1, 3.4, 1.7, 2.9, 4.2)
 NOISE_SD = 1.5**0.5

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
+from bayesproof.models._prior import by_category, weights
 
 from bayesproof import inputs
 from bayesproof.errors import InputError
-from bayesproof.models._prior import by_category, weights
 
 
 def multinomial(counts: Any, prior: Any = 1.0) -> pm.Model:

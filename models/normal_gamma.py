@@ -3,9 +3,9 @@
 from typing import Any
 
 import pymc as pm
+from bayesproof.models._prior import Prior, column, declare, rate
 
 from bayesproof import inputs
-from bayesproof.models._prior import Prior, column, declare, rate
 
 
 def normal_gamma(x: Any, mean_prior: Prior = (0, 1), precision_prior: Prior = (1, 1)) -> pm.Model:

@@ -3,11 +3,11 @@
 from typing import Any
 
 import pymc as pm
+from bayesproof.models._prior import Prior, column, declare, rate
 
 from bayesproof import inputs
 from bayesproof.conjugate import polynomial_design
 from bayesproof.errors import InputError
-from bayesproof.models._prior import Prior, column, declare, rate
 
 
 def regression(

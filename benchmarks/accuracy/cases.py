@@ -74,7 +74,9 @@ def two_modes(rng):
     parts = [pm.MvNormal.dist(m, c) for m, c in zip(means, covariances, strict=True)]
     y = rng.normal(0, 0.5, 5)
     pm.Normal("y", pm.Mixture("x", [0.4, 0.6], parts), 3, observed=y)
-    return special.logsumexp([gaussian(y - m, c + 9 * np.eye(5)) for m, c in zip(means, covariances, strict=True)], b=[0.4, 0.6])
+    return special.logsumexp(
+        [gaussian(y - m, c + 9 * np.eye(5)) for m, c in zip(means, covariances, strict=True)], b=[0.4, 0.6]
+    )
 
 
 @case("GLM", needs_reference=True)
@@ -88,11 +90,17 @@ def pima(rng):
         p = special.expit(x @ mode)
         curvature = x.T * (p * (1 - p)) @ x + np.eye(5) / 100
         mode += np.linalg.solve(curvature, x.T @ (y - p) - mode / 100)
-    root, (nodes, weights) = np.linalg.cholesky(np.linalg.inv(curvature)), np.polynomial.hermite_e.hermegauss(9)
+    root, (nodes, weights) = (
+        np.linalg.cholesky(np.linalg.inv(curvature)),
+        np.polynomial.hermite_e.hermegauss(9),
+    )
     index = np.indices((9,) * 5).reshape(5, -1).T
     b = mode + nodes[index] @ root.T
     joint = special.log_expit((2 * y - 1) * (b @ x.T)).sum(1) + stats.norm.logpdf(b, 0, 10).sum(1)
-    return special.logsumexp(joint + (np.log(weights) + nodes**2 / 2)[index].sum(1)) + np.log(np.diag(root)).sum()
+    return (
+        special.logsumexp(joint + (np.log(weights) + nodes**2 / 2)[index].sum(1))
+        + np.log(np.diag(root)).sum()
+    )
 
 
 @case("hierarchical, non-centred")
@@ -138,7 +146,9 @@ def local_level(rng):
     level = pm.GaussianRandomWalk("level", sigma=pm.HalfNormal("sd"), init_dist=pm.Normal.dist(), steps=99)
     pm.Normal("y", level, 0.5, observed=y)
     steps, sds = np.minimum.outer(np.arange(100), np.arange(100)), np.linspace(0.02, 2, 400)
-    return log_trapezoid([gaussian(y, 1 + sd**2 * steps + 0.25 * np.eye(100)) + stats.halfnorm.logpdf(sd) for sd in sds], sds)
+    return log_trapezoid(
+        [gaussian(y, 1 + sd**2 * steps + 0.25 * np.eye(100)) + stats.halfnorm.logpdf(sd) for sd in sds], sds
+    )
 
 
 def poisson_rates(rng, size):
@@ -163,8 +173,13 @@ def poisson_1000(rng):
 @case("hard", draws=3000, published_error=0.017)
 def funnel(rng):
     scale, x = pm.Uniform("scale", -4, 4), pm.Uniform("x", -30, 30, shape=15)
-    pm.Potential("likelihood", pm.logp(pm.Normal.dist(), scale) + pm.logp(pm.Normal.dist(0, pt.exp(scale / 2)), x).sum())
-    inside = integrate.quad(lambda v: stats.norm.pdf(v) * special.erf(30 * np.exp(-v / 2) / 2**0.5) ** 15, -4, 4, epsabs=0)[0]
+    pm.Potential(
+        "likelihood",
+        pm.logp(pm.Normal.dist(), scale) + pm.logp(pm.Normal.dist(0, pt.exp(scale / 2)), x).sum(),
+    )
+    inside = integrate.quad(
+        lambda v: stats.norm.pdf(v) * special.erf(30 * np.exp(-v / 2) / 2**0.5) ** 15, -4, 4, epsabs=0
+    )[0]
     return np.log(inside) - np.log(8) - 15 * np.log(60)
 
 
@@ -196,7 +211,12 @@ def ring(rng):
 def prior_conflict(rng):
     y = np.array([5.0, 0.5])
     pm.Cauchy("y", pm.StudentT("x", 3, shape=2), 0.7, observed=y)
-    masses = [integrate.quad(lambda x, v=v: stats.t.pdf(x, 3) * stats.cauchy.pdf(v, x, 0.7), -np.inf, np.inf, epsabs=0)[0] for v in y]
+    masses = [
+        integrate.quad(
+            lambda x, v=v: stats.t.pdf(x, 3) * stats.cauchy.pdf(v, x, 0.7), -np.inf, np.inf, epsabs=0
+        )[0]
+        for v in y
+    ]
     return np.log(masses).sum()
 
 
@@ -211,12 +231,22 @@ def radiata(rng):
 def robust_regression(rng):
     x = rng.normal(1, 1, 8)
     y = 1 + 0.5 * x + rng.standard_t(3, 8)
-    pm.StudentT("y", 3, mu=pm.Normal("a", 0, 3) + pm.Normal("b", 0, 3) * x, sigma=pm.LogNormal("sd", 0, 0.7), observed=y)
+    pm.StudentT(
+        "y",
+        3,
+        mu=pm.Normal("a", 0, 3) + pm.Normal("b", 0, 3) * x,
+        sigma=pm.LogNormal("sd", 0, 0.7),
+        observed=y,
+    )
     line, log_sds = np.linspace(-14, 14, 701), np.linspace(-4, 3.5, 76)
     residuals, prior = y - line[:, None, None] - line[:, None] * x, stats.norm.logpdf(line, 0, 3)
     constant = stats.t.logpdf(0, 3)
     slices = [
-        log_trapezoid((constant - s - 2 * np.log1p((residuals / np.exp(s)) ** 2 / 3)).sum(-1) + prior + prior[:, None], line, line)
+        log_trapezoid(
+            (constant - s - 2 * np.log1p((residuals / np.exp(s)) ** 2 / 3)).sum(-1) + prior + prior[:, None],
+            line,
+            line,
+        )
         for s in log_sds
     ]
     return log_trapezoid(np.array(slices) + stats.norm.logpdf(log_sds, 0, 0.7), log_sds)
@@ -229,14 +259,23 @@ def beta_binomial(rng):
     pm.Binomial("y", 40, pm.Beta("p", mean * strength, (1 - mean) * strength, shape=30), observed=y)
     m, s = np.linspace(0.002, 0.998, 499), np.linspace(-2, 7, 301)
     a, b = np.outer(m, np.exp(s))[..., None], np.outer(1 - m, np.exp(s))[..., None]
-    return log_trapezoid(stats.betabinom.logpmf(y, 40, a, b).sum(-1) + stats.beta.logpdf(m, 2, 2)[:, None] + stats.norm.logpdf(s, 2, 0.7), m, s)
+    return log_trapezoid(
+        stats.betabinom.logpmf(y, 40, a, b).sum(-1)
+        + stats.beta.logpdf(m, 2, 2)[:, None]
+        + stats.norm.logpdf(s, 2, 0.7),
+        m,
+        s,
+    )
 
 
 @case("hierarchical, non-centred", held_out=True)
 def crossed_effects(rng):
     rows, columns = rng.integers(25, size=90), rng.integers(15, size=90)
     y = rng.normal(0, 0.6, 25)[rows] + rng.normal(0, 0.3, 15)[columns] + rng.normal(size=90)
-    effects = [pm.HalfNormal(f"sd_{k}") * pm.Normal(k, shape=n)[i] for k, n, i in (("row", 25, rows), ("column", 15, columns))]
+    effects = [
+        pm.HalfNormal(f"sd_{k}") * pm.Normal(k, shape=n)[i]
+        for k, n, i in (("row", 25, rows), ("column", 15, columns))
+    ]
     pm.Normal("y", pm.Normal("mu") + sum(effects), 1, observed=y)
     sds, same_row, same_column = np.arange(0.025, 3, 0.05), rows[:, None] == rows, columns[:, None] == columns
     grid = [[gaussian(y, 1 + a**2 * same_row + b**2 * same_column + np.eye(90)) for b in sds] for a in sds]
@@ -246,7 +285,9 @@ def crossed_effects(rng):
 @case("latent time series", held_out=True)
 def poisson_walk(rng):
     y = rng.poisson(np.exp(0.5 + rng.normal(0, 0.3, 60).cumsum()))
-    pm.Poisson("y", pt.exp(pm.GaussianRandomWalk("x", sigma=0.3, init_dist=pm.Normal.dist(), steps=59)), observed=y)
+    pm.Poisson(
+        "y", pt.exp(pm.GaussianRandomWalk("x", sigma=0.3, init_dist=pm.Normal.dist(), steps=59)), observed=y
+    )
     grid, total = np.linspace(-12, 8, 1001), 0.0
     belief, step = stats.norm.pdf(grid) * 0.02, stats.norm.pdf(grid[:, None], grid, 0.3) * 0.02
     for count in y:

@@ -24,7 +24,9 @@ def _r_pipes():
     folder = Path(_CLEANUP.enter_context(tempfile.TemporaryDirectory()))
     for name in ("ask", "answer"):
         os.mkfifo(folder / name)
-    subprocess.Popen(["Rscript", Path(__file__).with_name("bridgesampling.R"), folder / "ask", folder / "answer"])
+    subprocess.Popen(
+        ["Rscript", Path(__file__).with_name("bridgesampling.R"), folder / "ask", folder / "answer"]
+    )
     return (folder / "ask").open("rb"), (folder / "answer").open("wb")
 
 
@@ -47,13 +49,23 @@ def morphz(problem, seed):
     started = time.process_time()
     # Its default pairs up coordinates, which needs two and takes time in their square.
     kind = "2_group" if 2 <= problem.size <= 12 else "indep"
-    result = morphZ.evidence(rows, problem.log_density, n_resamples=2000, morph_type=kind, show_progress=False)
+    result = morphZ.evidence(
+        rows, problem.log_density, n_resamples=2000, morph_type=kind, show_progress=False
+    )
     return result[0][0], time.process_time() - started
 
 
 def pymc_smc(problem, seed):
     started = time.process_time()
-    idata = pm.sample_smc(2000, chains=1, cores=1, model=problem.model, random_seed=seed, progressbar=False, compute_convergence_checks=False)
+    idata = pm.sample_smc(
+        2000,
+        chains=1,
+        cores=1,
+        model=problem.model,
+        random_seed=seed,
+        progressbar=False,
+        compute_convergence_checks=False,
+    )
     stages = np.hstack(idata["sample_stats"]["log_marginal_likelihood"].values.ravel()).astype(float)
     return stages[~np.isnan(stages)][-1], time.process_time() - started
 
@@ -72,7 +84,9 @@ def _unit_cube(model):
             values[rv] = graph_replace(pm.icdf(rv, u, warn_rvs=False), values, strict=False)
         except NotImplementedError:
             return None
-    terms = [pm.logp(rv, model.rvs_to_values[rv], warn_rvs=False).sum() for rv in model.observed_RVs] + model.potentials
+    terms = [
+        pm.logp(rv, model.rvs_to_values[rv], warn_rvs=False).sum() for rv in model.observed_RVs
+    ] + model.potentials
     return (pm.compile([cube], graph_replace(pt.add(*terms, 0.0), values)), start) if terms else None
 
 
@@ -84,11 +98,17 @@ def dynesty(problem, seed):
     function, size = _unit_cube(problem.model)
     function(special.expit(np.zeros(size)))
     started = time.process_time()
-    sampler = dynesty.NestedSampler(lambda u: float(function(u)), lambda u: u, size, rstate=np.random.default_rng(seed))
+    sampler = dynesty.NestedSampler(
+        lambda u: float(function(u)), lambda u: u, size, rstate=np.random.default_rng(seed)
+    )
     sampler.run_nested(print_progress=False)
     return sampler.results.logz[-1], time.process_time() - started
 
 
-ON_OUR_DRAWS = {"R normal": partial(r_bridgesampling, 1), "R Warp-III": partial(r_bridgesampling, 2), "MorphZ": morphz}
+ON_OUR_DRAWS = {
+    "R normal": partial(r_bridgesampling, 1),
+    "R Warp-III": partial(r_bridgesampling, 2),
+    "MorphZ": morphz,
+}
 ON_THEIR_OWN = {"PyMC SMC": pymc_smc, "dynesty": dynesty}
 PEERS = ON_OUR_DRAWS | ON_THEIR_OWN

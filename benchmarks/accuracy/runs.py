@@ -36,7 +36,9 @@ class Problem:
     def sample(self, seed):
         """Plain NUTS, as any user would have it, with no second attempt."""
         with warnings.catch_warnings(action="ignore", category=bp.ConvergenceWarning):
-            return bp.sample(self.model, draws=self.case.draws, retry=False, random_seed=seed, progressbar=False)
+            return bp.sample(
+                self.model, draws=self.case.draws, retry=False, random_seed=seed, progressbar=False
+            )
 
     def draws(self, seed):
         path = OUT / "draws" / f"{self.name}-{seed}.npy"
@@ -72,7 +74,11 @@ def _record(name, method, **row):
 
 def run_ours(name, seeds, method="bayesproof"):
     problem = Problem(name)
-    options = {"method": "bridge", "progressbar": False, "potentials": {p.name: "likelihood" for p in problem.model.potentials}}
+    options = {
+        "method": "bridge",
+        "progressbar": False,
+        "potentials": {p.name: "likelihood" for p in problem.model.potentials},
+    }
     started = time.perf_counter()
     problem.log_density(problem.declared.start)
     compilation = time.perf_counter() - started
@@ -92,7 +98,6 @@ def run_ours(name, seeds, method="bayesproof"):
 
 
 def _peer_process(name, method, seeds, cap):
-    os.setsid()
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     warnings.simplefilter("ignore")
     problem, spent = Problem(name), sum(row["seconds"] for row in read(name, method))

@@ -19,10 +19,18 @@ from bayesproof.errors import (
 if TYPE_CHECKING:
     from bayesproof.analysis.comparison import Comparison, compare
     from bayesproof.analysis.evidence import evidence
+    from bayesproof.analysis.groups import by_group
+    from bayesproof.analysis.hypotheses import hypotheses
+    from bayesproof.analysis.posterior import occam, predict, swap_prior
     from bayesproof.analysis.sampling import sample
+    from bayesproof.analysis.sweeps import sensitivity, sequential
+    from bayesproof.graph.editing import with_prior
     from bayesproof.graph.recognition import exact
     from bayesproof.results import Evidence
     from bayesproof.solution import Solution
+    from bayesproof.storage import load, save
+    from bayesproof.verification.calibration import calibrate
+    from bayesproof.verification.derivation import check_derivation
     from bayesproof.verification.report import Report
     from bayesproof.verification.verify import verify
 
@@ -34,13 +42,25 @@ _HOMES = {
     "Evidence": "results",
     "Report": "verification.report",
     "Solution": "solution",
+    "by_group": "analysis.groups",
+    "calibrate": "verification.calibration",
+    "check_derivation": "verification.derivation",
     "compare": "analysis.comparison",
     "evidence": "analysis.evidence",
     "exact": "graph.recognition",
+    "hypotheses": "analysis.hypotheses",
+    "load": "storage",
+    "occam": "analysis.posterior",
+    "predict": "analysis.posterior",
     "sample": "analysis.sampling",
+    "save": "storage",
+    "sensitivity": "analysis.sweeps",
+    "sequential": "analysis.sweeps",
+    "swap_prior": "analysis.posterior",
     "verify": "verification.verify",
+    "with_prior": "graph.editing",
 }
-_SUBPACKAGES = ("bridge", "conjugate", "models", "plots")
+_SUBPACKAGES = ("bridge", "conjugate", "estimators", "models", "plots")
 
 __all__ = [
     "BadDrawsError",
@@ -57,11 +77,23 @@ __all__ = [
     "Solution",
     "UnreliableEstimateError",
     "UnsupportedModelError",
+    "by_group",
+    "calibrate",
+    "check_derivation",
     "compare",
     "evidence",
     "exact",
+    "hypotheses",
+    "load",
+    "occam",
+    "predict",
     "sample",
+    "save",
+    "sensitivity",
+    "sequential",
+    "swap_prior",
     "verify",
+    "with_prior",
 ]
 
 

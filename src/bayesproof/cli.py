@@ -19,7 +19,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="bayesproof", description=bp.__doc__)
     parser.add_argument("--version", action="version", version=bp.__version__)
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("list", help="name the lecture models")
+    commands.add_parser("list", help="name the lecture models, then the non-conjugate cases")
     verify = commands.add_parser(
         "verify",
         help="check sampled answers against closed forms",
@@ -50,8 +50,8 @@ def main(arguments: list[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     try:
         if options.command == "list":
-            width = max(map(len, bp.models.LECTURES))
-            for name, entry in bp.models.LECTURES.items():
+            width = max(map(len, _catalogue()))
+            for name, entry in _catalogue().items():
                 print(f"{name:<{width}}  {entry.description}")
             return 0
         if options.seed is not None and options.seed < 0:
@@ -84,10 +84,14 @@ def main(arguments: list[str] | None = None) -> int:
     return int(not all(isinstance(o, bp.Report) and o.verdict == "pass" for o in outcomes.values()))
 
 
+def _catalogue() -> dict[str, Any]:
+    return bp.models.LECTURES | bp.models.NON_CONJUGATE
+
+
 def _jobs(names: list[str]) -> dict[str, Job]:
     jobs: dict[str, Job] = {}
-    lectures = bp.models.LECTURES
-    for name in names or lectures:
+    lectures = _catalogue()
+    for name in names or bp.models.LECTURES:
         if name in lectures:
             jobs[name] = lambda name=name: (lectures[name].build(), None)  # type: ignore[misc]
         elif Path(name).suffix == ".py" and Path(name).is_file():

@@ -47,10 +47,10 @@ class Displayed:
         html += "".join(f"<p>{escape(note)}</p>" for note in notes)
         return f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'
 
-    def plot(self, **options: Any) -> Any:
+    def plot(self, *args: Any, **options: Any) -> Any:
         """Draw this result and return the Matplotlib figure."""
         # By name, as plots sit above every result and Matplotlib is slow to import.
-        return import_module("bayesproof.plots").plot(self, **options)
+        return import_module("bayesproof.plots").plot(self, *args, **options)
 
 
 @contextmanager

@@ -3,35 +3,47 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+from bayesproof.models import coin
 from scipy import integrate, stats
 
 import bayesproof as bp
-from bayesproof.models import coin
 from tests.helpers import Y, basic, model_of
 
 
 def test_the_lectures_coin():
     comparison = bp.compare({"biased": coin(), "fair": coin(prior=0.5)})
     assert np.exp(comparison.log_bayes_factor("biased", "fair")) == pytest.approx(0.611072669469702)
-    assert comparison.table["probability"].to_dict() == pytest.approx({"fair": 0.620704465385263, "biased": 0.379295534614737})
+    assert comparison.table["probability"].to_dict() == pytest.approx(
+        {"fair": 0.620704465385263, "biased": 0.379295534614737}
+    )
     assert "1.64 times as probable under 'fair'" in comparison.interpretation
 
 
 def test_models_pairs_and_evidences_mix():
     model = coin()
-    entries = {"pair": (model, bp.sample(model, random_seed=0)), "model": coin(prior=0.5), "evidence": bp.evidence(model)}
+    entries = {
+        "pair": (model, bp.sample(model, random_seed=0)),
+        "model": coin(prior=0.5),
+        "evidence": bp.evidence(model),
+    }
     table = bp.compare(entries, method="bridge", random_seed=0).table
     assert table["method"].to_dict() == {"model": "exact", "pair": "bridge", "evidence": "exact"}
-    assert table.loc["pair", "log_evidence"] == pytest.approx(-5.52545293913178, abs=4 * table.loc["pair", "se"])
+    assert table.loc["pair", "log_evidence"] == pytest.approx(
+        -5.52545293913178, abs=4 * table.loc["pair", "se"]
+    )
 
 
 @pytest.mark.parametrize("prior", [[3, 1], {"b": 0.25, "a": 0.75}, pd.Series({"b": 1, "a": 3})])
 def test_prior_weights_and_errors_are_carried_through(prior):
-    comparison = bp.compare({"a": bp.Evidence(-1.0, 0.03, "bridge"), "b": bp.Evidence(-0.5, 0.04, "bridge")}, prior=prior)
+    comparison = bp.compare(
+        {"a": bp.Evidence(-1.0, 0.03, "bridge"), "b": bp.Evidence(-0.5, 0.04, "bridge")}, prior=prior
+    )
     noisy = 0.5 + np.random.default_rng(0).normal(0, 0.05, 200_000)
     probability = 3 / (3 + np.exp(noisy))
     row = comparison.table.loc["a"]
-    assert (row["probability"], row["probability_se"]) == pytest.approx((probability.mean(), probability.std()), rel=0.01)
+    assert (row["probability"], row["probability_se"]) == pytest.approx(
+        (probability.mean(), probability.std()), rel=0.01
+    )
     assert comparison.table.loc["b", "log_bayes_factor_se"] == pytest.approx(0.05)
 
 
@@ -46,7 +58,11 @@ def rate_model(distribution):
         (basic, lambda: basic(Y[:2]), "3 values.*2 values"),
         (coin, lambda: coin(141, 200), "250 trials against 341"),
         (lambda: bp.evidence(basic()), lambda: bp.evidence(basic(2 * Y)), "different data"),
-        (lambda: rate_model(pm.Poisson), lambda: rate_model(pm.Exponential), "probability and the other by a density"),
+        (
+            lambda: rate_model(pm.Poisson),
+            lambda: rate_model(pm.Exponential),
+            "probability and the other by a density",
+        ),
     ],
 )
 def test_different_data_are_refused(a, b, match):
@@ -76,7 +92,9 @@ def test_shared_improper_prior_gives_bayes_factors_only():
     models = {"null": scale_model(lambda: 0), "effect": scale_model(lambda: pm.Normal("delta"))}
     comparison = bp.compare(models, shared_improper=["sd"], potentials={"invariant": "prior"}, random_seed=0)
     t = stats.ttest_1samp(Y, 0).statistic
-    marginal = integrate.quad(lambda delta: stats.norm.pdf(delta) * stats.nct.pdf(t, 2, delta * np.sqrt(3)), -8, 8)[0]
+    marginal = integrate.quad(
+        lambda delta: stats.norm.pdf(delta) * stats.nct.pdf(t, 2, delta * np.sqrt(3)), -8, 8
+    )[0]
     error = comparison.log_bayes_factor("effect", "null") - np.log(marginal / stats.t.pdf(t, 2))
     assert abs(error) < 4 * comparison.log_bayes_factor_se("effect", "null") < 0.01
     assert comparison.table["log_evidence"].isna().all()

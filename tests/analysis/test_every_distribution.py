@@ -24,10 +24,19 @@ NORMALISED = {
     "CAR": lambda: {"mu": np.zeros(3), "W": PATH, "alpha": 0.6, "tau": 2},
     "Cauchy": lambda: {"alpha": 1, "beta": 2},
     "ChiSquared": lambda: {"nu": 3},
-    "CustomDist": lambda: {"dist": lambda size: pm.math.exp(pm.Normal.dist(size=size)), "transform": pm.distributions.transforms.log},
+    "CustomDist": lambda: {
+        "dist": lambda size: pm.math.exp(pm.Normal.dist(size=size)),
+        "transform": pm.distributions.transforms.log,
+    },
     "DensityDist": lambda: {"logp": lambda value: -(value**4)},
     "Dirichlet": lambda: {"a": [1.5, 2, 3]},
-    "EulerMaruyama": lambda: {"dt": 0.5, "sde_fn": lambda x, k: (-k * x, 1.0), "sde_pars": (0.4,), "init_dist": start(), "steps": 2},
+    "EulerMaruyama": lambda: {
+        "dt": 0.5,
+        "sde_fn": lambda x, k: (-k * x, 1.0),
+        "sde_pars": (0.4,),
+        "init_dist": start(),
+        "steps": 2,
+    },
     "ExGaussian": lambda: {"mu": 0, "sigma": 1, "nu": 2},
     "Exponential": lambda: {"lam": 2},
     "GARCH11": lambda: {"omega": 1, "alpha_1": 0.2, "beta_1": 0.3, "initial_vol": 1, "steps": 2},
@@ -51,10 +60,21 @@ NORMALISED = {
     "MatrixNormal": lambda: {"mu": np.zeros((2, 2)), "rowcov": COVARIANCE, "colcov": COVARIANCE},
     "Mixture": lambda: {"w": [0.3, 0.7], "comp_dists": [pm.Gamma.dist(2, 1), pm.Gamma.dist(5, 1)]},
     "Moyal": lambda: {"mu": 1, "sigma": 2},
-    "MvGaussianRandomWalk": lambda: {"mu": np.zeros(2), "cov": COVARIANCE, "init_dist": pm.MvNormal.dist(np.zeros(2), np.eye(2)), "steps": 1},
+    "MvGaussianRandomWalk": lambda: {
+        "mu": np.zeros(2),
+        "cov": COVARIANCE,
+        "init_dist": pm.MvNormal.dist(np.zeros(2), np.eye(2)),
+        "steps": 1,
+    },
     "MvNormal": lambda: {"mu": np.zeros(2), "cov": COVARIANCE},
     "MvStudentT": lambda: {"nu": 4, "mu": np.zeros(2), "scale": COVARIANCE},
-    "MvStudentTRandomWalk": lambda: {"nu": 5, "mu": np.zeros(2), "scale": COVARIANCE, "init_dist": pm.MvNormal.dist(np.zeros(2), np.eye(2)), "steps": 1},
+    "MvStudentTRandomWalk": lambda: {
+        "nu": 5,
+        "mu": np.zeros(2),
+        "scale": COVARIANCE,
+        "init_dist": pm.MvNormal.dist(np.zeros(2), np.eye(2)),
+        "steps": 1,
+    },
     "Normal": lambda: {"mu": 1, "sigma": 2},
     "NormalMixture": lambda: {"w": [0.3, 0.7], "mu": [-1, 1], "sigma": [1, 2]},
     "Pareto": lambda: {"alpha": 2, "m": 3},
@@ -86,13 +106,25 @@ REFUSED = {
     "ICAR": lambda: {"W": PATH},
     "Simulator": lambda: {"fn": lambda rng, size: rng.normal(size=size)},
 }
-NOT_CONTINUOUS = {"Continuous", "Discrete", "Distribution", "SymbolicRandomVariable", "OrderedLogistic", "OrderedProbit", "OrderedMultinomial"}
+NOT_CONTINUOUS = {
+    "Continuous",
+    "Discrete",
+    "Distribution",
+    "SymbolicRandomVariable",
+    "OrderedLogistic",
+    "OrderedProbit",
+    "OrderedMultinomial",
+}
 
 
 def test_the_sweep_is_complete():
     exported = {name: getattr(pm.distributions, name) for name in pm.distributions.__all__}
     discrete = {name for name, d in exported.items() if inspect.isclass(d) and issubclass(d, pm.Discrete)}
-    discrete |= {name for name in exported if name.startswith("ZeroInflated") or name in ("HurdlePoisson", "HurdleNegativeBinomial")}
+    discrete |= {
+        name
+        for name in exported
+        if name.startswith("ZeroInflated") or name in ("HurdlePoisson", "HurdleNegativeBinomial")
+    }
     assert exported.keys() - discrete - NOT_CONTINUOUS <= NORMALISED.keys() | REFUSED.keys()
 
 

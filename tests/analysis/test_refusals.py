@@ -95,7 +95,9 @@ def spoil(name, z):
     return z * np.sqrt(0.5) + np.arange(1, 6) / 2
 
 
-@pytest.mark.parametrize("fault", ["inflated", "deflated", "shifted", "half missing", "one chain apart", "drifting", "stuck"])
+@pytest.mark.parametrize(
+    "fault", ["inflated", "deflated", "shifted", "half missing", "one chain apart", "drifting", "stuck"]
+)
 def test_draws_that_are_not_the_posteriors(fault):
     draws = spoil(fault, np.random.default_rng(0).normal(size=(4, 1000, 5)))
     with pytest.raises(bp.BadDrawsError, match=r"`mu\[0\]`") as caught:
@@ -132,7 +134,12 @@ def test_unusable_draws(idata, error, match):
 
 @pytest.mark.parametrize(
     ("options", "match"),
-    [({"method": "best"}, "`method`"), ({"target_se": -1}, "`target_se`"), ({"proposal": "x"}, "`proposal`"), ({"random_seed": -1}, "`random_seed`")],
+    [
+        ({"method": "best"}, "`method`"),
+        ({"target_se": -1}, "`target_se`"),
+        ({"proposal": "x"}, "`proposal`"),
+        ({"random_seed": -1}, "`random_seed`"),
+    ],
 )
 def test_bad_options(options, match):
     with pytest.raises(bp.InputError, match=match):
@@ -147,7 +154,9 @@ def test_size_limits():
 
 
 def observed(distribution, *parameters, data):
-    return model_of(lambda: distribution("y", *(p() if callable(p) else p for p in parameters), observed=data()))
+    return model_of(
+        lambda: distribution("y", *(p() if callable(p) else p for p in parameters), observed=data())
+    )
 
 
 def rate():
@@ -159,9 +168,18 @@ def rate():
     ("build", "match"),
     [
         (lambda: observed(pm.Poisson, rate, data=lambda: [2, -1]), r"`y`.*-1 at position 1"),
-        (lambda: observed(pm.Poisson, rate, data=lambda: pm.Data("x", [2, 1.7])), r"`y` must hold whole numbers.*1\.7"),
-        (lambda: observed(pm.Poisson, rate, data=lambda: pm.Data("x", np.array([3_000_000_000]))), r"2\*\*31"),
-        (lambda: observed(pm.Binomial, 5, lambda: pm.Beta("p", 1, 1), data=lambda: [2, 7]), r"`y`.*7 at position 1"),
+        (
+            lambda: observed(pm.Poisson, rate, data=lambda: pm.Data("x", [2, 1.7])),
+            r"`y` must hold whole numbers.*1\.7",
+        ),
+        (
+            lambda: observed(pm.Poisson, rate, data=lambda: pm.Data("x", np.array([3_000_000_000]))),
+            r"2\*\*31",
+        ),
+        (
+            lambda: observed(pm.Binomial, 5, lambda: pm.Beta("p", 1, 1), data=lambda: [2, 7]),
+            r"`y`.*7 at position 1",
+        ),
         (lambda: basic(np.array([1, np.inf])), "`y` must be finite"),
         (lambda: basic(prior=lambda: pm.Normal("mu", 0, -1)), r"`mu`.*sigma > 0"),
         (lambda: basic(prior=lambda: pm.Normal("mu") * np.array([1, np.nan, 1])), "`y`.*NaN"),

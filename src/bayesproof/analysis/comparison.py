@@ -16,6 +16,7 @@ from bayesproof import inputs
 from bayesproof.analysis.evidence import evidence_of
 from bayesproof.analysis.parallel import run_all
 from bayesproof.bridge.estimator import Options
+from bayesproof.conjugate.distributions import mixture
 from bayesproof.display import Displayed
 from bayesproof.errors import BayesproofError, IncomparableError, InputError
 from bayesproof.graph.audit import Audit, audit, describe_data, improper_signature
@@ -91,6 +92,65 @@ class Comparison(Displayed):
         factor = f"{np.exp(log_factor):.3g}" if log_factor < 600 else f"10^{log_factor / np.log(10):.0f}"
         return f"The data are {factor} times as probable under {first!r} as under {second!r}, which is {grade} evidence."
 
+    def average(self, predictions: Mapping[str, Any], random_seed: inputs.Seed = None) -> Any:
+        """Weigh each model's prediction by its posterior probability.
+
+        Numbers give their average, scalar SciPy distributions their mixture, and arrays of draws (on the
+        first axis, as `predict` returns) a pooled array of draws.
+        """
+        if set(predictions) != set(self._evidences):
+            raise InputError(f"`predictions` must have an entry for each of {list(self._evidences)}.")
+        weights, each = self.table["probability"][list(predictions)].to_numpy(), list(predictions.values())
+        if all(hasattr(one, "dist") and not np.ndim(one.support()[0]) for one in each):
+            return mixture(weights, each)
+        rng = inputs.generator(random_seed)
+        arrays = [
+            one.rvs((4000, *np.shape(one.support()[0])), rng)
+            if hasattr(one, "dist")
+            else inputs.finite("predictions", one)
+            for one in each
+        ]
+        if len({array.shape[1:] for array in arrays}) > 1 or len({array.ndim for array in arrays}) > 1:
+            raise InputError(f"The predictions differ in shape: {[array.shape for array in arrays]}.")
+        if not arrays[0].ndim:
+            return float(weights @ arrays)
+        counts = rng.multinomial(min(map(len, arrays)), weights)
+        return rng.permutation(
+            np.concatenate(
+                [rng.choice(array, count, replace=False) for array, count in zip(arrays, counts, strict=True)]
+            )
+        )
+
+    def inclusion(self, terms: Mapping[str, Collection[str]] | None = None) -> pd.DataFrame:
+        """For each term, the probability that the model includes it, and the log Bayes factor for inclusion.
+
+        `terms` lists each model's terms. By default they are read from names such as "age + weight".
+        """
+        terms = terms or {
+            name: [term.strip() for term in name.split("+") if term.strip() != "null"]
+            for name in self._evidences
+        }
+        if set(terms) != set(self._evidences):
+            raise InputError(f"`terms` must have an entry for each of {list(self._evidences)}.")
+        table, rows = self.table, {}
+        prior, errors = table["prior_probability"].to_numpy(), table["se"].to_numpy()
+        with np.errstate(divide="ignore", invalid="ignore"):
+            logs = np.log(prior) + table["log_bayes_factor"].to_numpy()
+            for term in dict.fromkeys(term for listed in terms.values() for term in listed):
+                has = np.array([term in terms[name] for name in table.index])
+                sides = [np.where(side, logs, -np.inf) for side in (has, ~has)]
+                log_odds = special.logsumexp(sides[0]) - special.logsumexp(sides[1])
+                se = np.linalg.norm((special.softmax(sides[0]) - special.softmax(sides[1])) * errors)
+                rows[term] = (
+                    prior[has].sum(),
+                    special.expit(log_odds),
+                    log_odds - special.logit(prior[has].sum()),
+                    se,
+                )
+        return pd.DataFrame.from_dict(
+            rows, "index", columns=["prior_probability", "probability", "log_bayes_factor", "se"]
+        )
+
     def _parts(self) -> tuple[str, pd.DataFrame | None, list[str]]:
         short = {
             "log_bayes_factor": "log_bf",
@@ -132,15 +192,17 @@ def compare(
     """
     if not isinstance(models, Mapping) or len(models) < 2:
         raise InputError("`models` must be a dict of at least two models by name.")
+    shared_improper = shared_improper or getattr(models, "shared_improper", ())
+    target_se = target_se or getattr(models, "target_se", None)
     shared = (shared_improper,) if isinstance(shared_improper, str) else tuple(shared_improper)
-    weights, options = _weights(list(models), prior), Options("auto", target_se, progressbar)
+    weights, options = prior_weights(list(models), prior), Options("auto", target_se, progressbar)
     pending = _read(models, potentials or {}, shared)
     if shared:
         _check_shared(models, pending, shared)
     data = {
         name: describe_data(*pending[name][:2]) if name in pending else models[name].data for name in models
     }
-    notes = _check_same_data({name: dataset for name, dataset in data.items() if dataset})
+    notes = check_same_data({name: dataset for name, dataset in data.items() if dataset})
     rngs = inputs.generator(random_seed).spawn(len(pending))
     options = replace(options, progressbar=progressbar and executor is None)
     jobs = [
@@ -168,7 +230,7 @@ def _naming(name: str) -> Iterator[None]:
         raise
 
 
-def _weights(names: list[str], prior: Any) -> Array:
+def prior_weights(names: list[str], prior: Any) -> Array:
     if isinstance(prior, Mapping | pd.Series):
         if set(prior.keys()) != set(names):
             raise InputError(f"`prior` must have a weight for each of {names}, but has {list(prior.keys())}.")
@@ -230,7 +292,7 @@ def _check_shared(
             )
 
 
-def _check_same_data(data: Mapping[str, Dataset]) -> tuple[str, ...]:
+def check_same_data(data: Mapping[str, Dataset]) -> tuple[str, ...]:
     unchecked = set()
     for (a, first), (b, second) in combinations(data.items(), 2):
         pair = f"Models {a!r} and {b!r}"

@@ -70,7 +70,10 @@ def evidence_of(
     if is_from_bambi(idata):
         # Bambi drops some variables from its draws and shifts the intercept, so they are not the PyMC model's.
         check_data(declared, idata)
-        audit, idata = replace(audit, notes=[*audit.notes, "Bambi rewrites its draws, so the model was sampled anew."]), None
+        audit, idata = (
+            replace(audit, notes=[*audit.notes, "Bambi rewrites its draws, so the model was sampled anew."]),
+            None,
+        )
     if idata is not None and declared.free:
         check_origin(declared, idata, from_tree(declared, idata))
     data = auditing.describe_data(declared, audit)

@@ -11,9 +11,9 @@ import xarray as xr
 from bayesproof.analysis.sampling import converge, prepared, sample_by_pymc
 from bayesproof.bridge import estimator, quadrature
 from bayesproof.bridge.affine import Diagonal
+from bayesproof.bridge.flow import Flow
 from bayesproof.bridge.folding import Folded
 from bayesproof.bridge.proposal import fit_classic
-from bayesproof.bridge.flow import Flow
 from bayesproof.bridge.target import Sample
 from bayesproof.bridge.tempering import Populations, temper
 from bayesproof.errors import BadDrawsError, InputError, InvalidDensityError, UnreliableEstimateError

@@ -204,7 +204,11 @@ def converge(
         return best
     # Chains can miss the neck of a funnel with no symptom at all, so this remedy does not wait for one.
     for density, changed in _other_coordinates(plain, best):
-        best = min(attempt(density, changed), best, key=lambda run: (bool(run.mixing_fault), run.divergences > 4 + best.divergences))
+        best = min(
+            attempt(density, changed),
+            best,
+            key=lambda run: (bool(run.mixing_fault), run.divergences > 4 + best.divergences),
+        )
     for remedy in (_decorrelated, _smaller_steps, _smaller_steps):
         if not any(badness(best)):
             break
@@ -224,7 +228,9 @@ def _other_coordinates(plain: Density, run: Run) -> Iterator[tuple[Density, Sett
     density = coordinates.non_centred(plain, run.density.to_model(run.draws.reshape(-1, run.draws.shape[-1])))
     is_bad = bool(run.mixing_fault or run.divergences > 2)
     if density is not plain or is_bad:
-        density = coordinates.compressed_tails(density, coordinates.sparse_variables(plain.declared, also_random=is_bad))
+        density = coordinates.compressed_tails(
+            density, coordinates.sparse_variables(plain.declared, also_random=is_bad)
+        )
         if density.changes != run.density.changes:
             yield density, _careful(run.settings)
 

@@ -14,9 +14,9 @@ from bayesproof import inputs
 from bayesproof.bridge import checks, solver
 from bayesproof.bridge.annealing import Annealed
 from bayesproof.bridge.direct import Batch, Direct
+from bayesproof.bridge.dynamics import step_cost
 from bayesproof.bridge.funnels import fill_funnels
 from bayesproof.bridge.proposal import fit_classic, fit_proposal
-from bayesproof.bridge.dynamics import step_cost
 from bayesproof.bridge.target import Sample, Target
 from bayesproof.display import progress
 from bayesproof.errors import BadDrawsError, InputError, InvalidDensityError, UnreliableEstimateError
@@ -34,7 +34,7 @@ _SMALL_SE = 5e-4
 _LEAST_BUDGET = 0.9e9
 _SAMPLER_SHARE = 0.7
 # Annealing is for posteriors that nothing else can do, where accuracy is worth more than time.
-_ANNEALING_EXTRA = 2.5
+_ANNEALING_EXTRA = 4
 _MIN_EFFECTIVE_TERMS = 25
 _MAX_SE = 0.3
 _MAX_FITTED_DRAWS = 20_000
@@ -99,7 +99,9 @@ class _Run:
             raise _bad_draws(self.fault, None)
         self.fault = self.fault or checks.distribution_fault(target, sample, chain_count, rng)
         steps = options.sampler_steps or 10 * chain_count * length
-        self.budget = options.effort * max(_LEAST_BUDGET, _SAMPLER_SHARE * steps * (target.cost + 500 + 12 * d))
+        self.budget = options.effort * max(
+            _LEAST_BUDGET, _SAMPLER_SHARE * steps * (target.cost + 500 + 12 * d)
+        )
         if self.fault:
             # Only a rough figure is wanted, to go with the refusal.
             self.budget = 0.1 * _LEAST_BUDGET
@@ -171,10 +173,14 @@ class _Run:
         while self.units < most and result.se > _NEGLIGIBLE_SE:
             if result.se < _SMALL_SE and self.units * self.source.unit_cost > _LEAST_BUDGET / 2:
                 break
-            result = self._extend(min(most, (4 if self.units < 512 and self.source.unit_cost < 2e6 else 2) * self.units))
+            result = self._extend(
+                min(most, (4 if self.units < 512 and self.source.unit_cost < 2e6 else 2) * self.units)
+            )
         return result
 
     def _consider_annealing(self, direct: solver.Bridge) -> None:
+        if direct.overlap < 0.25:
+            self.budget *= _ANNEALING_EXTRA
         annealed = Annealed(self.target, self.flow, self.draws, self.budget, self.rng)
         self.budget -= annealed.pilot_cost + self.units * self.source.unit_cost
         steps = annealed.evaluations_per_point
@@ -183,8 +189,6 @@ class _Run:
         # With poor overlap the direct error falls more slowly than the square root of the effort.
         by_ratios = direct.se**2 * (self.units / self._affordable()) ** 0.75
         if by_paths < by_ratios or direct.effective_terms < _MIN_EFFECTIVE_TERMS:
-            if direct.se > _MAX_SE:
-                self.budget, paths = _ANNEALING_EXTRA * self.budget, _ANNEALING_EXTRA * paths
             rows = np.arange(len(self.draws.x)).reshape(self.chain_count, -1)
             each = int(np.clip(paths / 8 / self.chain_count, max(8, 64 / self.chain_count), rows.shape[1]))
             self._begin(

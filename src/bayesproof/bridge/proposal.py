@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
+from scipy import special
 
 from bayesproof.bridge import affine
 from bayesproof.bridge.coupling import Coupling, fit_coupling
@@ -90,6 +91,7 @@ class _Search:
         """The stage after the move that helps most, or unchanged if none is worth the points that it would cost."""
         n, d = stage.earlier.x.shape
         before, best, best_gain = stage.held_out.log_ratio, None, 0.0
+        remaining = before.mean() + special.logsumexp(-before) - np.log(len(before))
         point_cost = self.evaluation_cost + Flow(stage.layers).cost + 12 * d + 60
         for move in moves:
             cost = 2e6 + n * d * (move.linear_cost + d * move.square_cost)
@@ -108,8 +110,8 @@ class _Search:
             if layer is None or after is None:
                 continue
             gains = before - after.log_ratio
-            # The divergence is about half the variance, and the squared error goes as variance × cost.
-            price = min(stage.variance, 2) / 2 * (0.03 + layer.cost / point_cost)
+            # The squared error goes as the divergence that is left times the cost of a point.
+            price = min(remaining, 1) * (0.03 + 0.5 * layer.cost / point_cost)
             if gains.mean() > max(best_gain, price):
                 best, best_gain = (layer, after), gains.mean()
         return stage if best is None else _Stage((*stage.layers, best[0]), stage.fitting, best[1])
@@ -120,7 +122,9 @@ class _Search:
         return stage
 
 
-def fit_proposal(fitting: Sample, held_out: Sample, budget: float, evaluation_cost: float) -> tuple[Flow, float]:
+def fit_proposal(
+    fitting: Sample, held_out: Sample, budget: float, evaluation_cost: float
+) -> tuple[Flow, float]:
     """The best flow found within about `budget` nanoseconds, and the nanoseconds that it took."""
     with np.errstate(all="ignore"):
         first = affine.fit_diagonal(fitting)

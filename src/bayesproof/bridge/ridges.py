@@ -26,7 +26,10 @@ def fit_ridges(sample: Sample) -> Flow | None:
     if not 0 < len(directions) < d:
         return None
     others = np.linalg.svd(directions)[2][len(directions) :]
-    layers: list[Layer] = [whitening, affine.Dense(np.zeros(d), np.linalg.inv(np.vstack([directions, others]).T), "ridges")]
+    layers: list[Layer] = [
+        whitening,
+        affine.Dense(np.zeros(d), np.linalg.inv(np.vstack([directions, others]).T), "ridges"),
+    ]
     turned = layers[1].pull(white)
     coupling = couple(turned, np.arange(len(directions)), tail=0.0)
     dense = coupling and affine.fit_dense(coupling.pull(turned))
@@ -47,7 +50,9 @@ def _directions(sample: Sample) -> Array:
     for _ in range(25):
         along = x @ axes
         squares = along**2 * weight
-        fitted = (squares - unexplained(squares) - weight * (squares * weight).sum(0) / (weight**2).sum()) * weight
+        fitted = (
+            squares - unexplained(squares) - weight * (squares * weight).sum(0) / (weight**2).sum()
+        ) * weight
         pull = x.T @ (fitted * along)
         left, _, right = np.linalg.svd(pull / np.linalg.norm(pull, axis=0))
         axes = left @ right
@@ -60,7 +65,9 @@ def _directions(sample: Sample) -> Array:
             if step > 1 and share < 0.5:
                 break
             slopes = unexplained(2 * along * (x - along * axis) * weight)
-            axis = axis - np.linalg.solve(slopes.T @ slopes + np.outer(axis, axis) * len(x), slopes.T @ residual)
+            axis = axis - np.linalg.solve(
+                slopes.T @ slopes + np.outer(axis, axis) * len(x), slopes.T @ residual
+            )
             axis /= np.linalg.norm(axis)
         if share > _LEAST_EXPLAINED:
             found.append(np.append(axis, share))

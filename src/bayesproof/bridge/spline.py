@@ -48,7 +48,9 @@ def _interval(nodes: Array, j: int, value: float) -> int:
 
 
 @_kernel
-def _push(z: Array, score: Array, columns: Array, zs: Array, xs: Array, slopes: Array, growth: Array) -> tuple[Array, Array]:
+def _push(
+    z: Array, score: Array, columns: Array, zs: Array, xs: Array, slopes: Array, growth: Array
+) -> tuple[Array, Array]:
     """x and the log determinant; or, if a `score` is given, its pullback in place of x."""
     n, last, pulling = len(z), zs.shape[1] - 1, len(score) > 0
     result, log_det, product = (score if pulling else z).copy(), np.zeros(n), np.ones(n)
@@ -102,7 +104,10 @@ def _invert(x: Array, columns: Array, zs: Array, xs: Array, slopes: Array, growt
                     width, height = zs[j, k + 1] - zs[j, k], xs[j, k + 1] - xs[j, k]
                     mean, rise = height / width, value - xs[j, k]
                     excess = slopes[j, k] + slopes[j, k + 1] - 2 * mean
-                    a, b = height * (mean - slopes[j, k]) + rise * excess, height * slopes[j, k] - rise * excess
+                    a, b = (
+                        height * (mean - slopes[j, k]) + rise * excess,
+                        height * slopes[j, k] - rise * excess,
+                    )
                     root = np.sqrt(max(b * b + 4 * a * mean * rise, 0.0))
                     z[i, columns[j]] = zs[j, k] + width * 2 * mean * rise / (b + root)
                 else:

@@ -41,7 +41,11 @@ class Sample:
 
     @property
     def is_finite(self) -> bool:
-        return bool(np.isfinite(self.x.sum() + self.log_density.sum() + (0 if self.score is None else self.score.sum())))
+        return bool(
+            np.isfinite(
+                self.x.sum() + self.log_density.sum() + (0 if self.score is None else self.score.sum())
+            )
+        )
 
     def without_score(self) -> Self:
         return type(self)(self.x, self.log_density, None)

@@ -1,6 +1,6 @@
 """Bernoulli and Binomial data under a Beta prior: the Dirichlet family with two categories."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -67,7 +67,7 @@ class BetaBernoulli(Family[Tosses]):
 
     def _update(self, statistics: Tosses) -> Self:
         inputs.aligned(alpha=self.alpha, data=statistics.successes)
-        return type(self)(self.alpha + statistics.successes, self.beta + statistics.failures)
+        return replace(self, alpha=self.alpha + statistics.successes, beta=self.beta + statistics.failures)
 
     def log_evidence(self, data: Any, **known: Any) -> Array:
         # Through both categories, as 1 − p has lost its digits when p is near 1.
@@ -94,3 +94,35 @@ class BetaBernoulli(Family[Tosses]):
     def predictive(self, trials: Any = 1) -> Any:  # type: ignore[override]
         """The number of successes in `trials` new tosses."""
         return stats.betabinom(inputs.counts("trials", trials).astype(int), self.alpha, self.beta)
+
+
+@dataclass(frozen=True, eq=False)
+class BetaNegativeBinomial(BetaBernoulli):
+    """x is the number of failures before `successes` successes, each with probability p ~ Beta(alpha, beta)."""
+
+    successes: Array
+
+    def __post_init__(self) -> None:
+        validate(self, alpha=inputs.positive, beta=inputs.positive, successes=inputs.positive)
+
+    def _summarise(self, data: Any) -> Tosses:  # type: ignore[override]
+        failures, r = inputs.aligned(
+            data=np.atleast_1d(inputs.counts("data", data)), successes=self.successes[..., None]
+        )
+        totals = CategoryCounts.of_histograms(pair(r, failures))
+        # The last toss is always a success, which takes a factor from the binomial coefficient.
+        return Tosses(r.sum(-1), failures.sum(-1), totals.log_peak + np.log(r / (r + failures)).sum(-1))
+
+    def predictive(self) -> Any:  # type: ignore[override]
+        return stats.betanbinom(inputs.counts("successes", self.successes).astype(int), self.alpha, self.beta)
+
+
+class BetaGeometric(BetaBernoulli):
+    """x = 1, 2, … is the toss on which the first success comes, as in PyMC and SciPy."""
+
+    def _summarise(self, data: Any) -> Tosses:  # type: ignore[override]
+        tosses = np.atleast_1d(inputs.counts("data", inputs.positive("data", data)))
+        return Tosses(np.asarray(tosses.shape[-1]), (tosses - 1).sum(-1))
+
+    def predictive(self) -> Any:  # type: ignore[override]
+        return stats.betanbinom(1, self.alpha, self.beta, loc=1)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special, stats
 
 from bayesproof import inputs
+from bayesproof.conjugate.distributions import log_lomax, negative_binomial
 from bayesproof.conjugate.family import Family, Point, Statistics, validate
 from bayesproof.conjugate.special import LOG_2PI, deviance, gamma_logpdf, poisson_logpmf, ratio
 from bayesproof.inputs import Array
@@ -125,31 +126,39 @@ class NormalPrecision(GammaRate):
         return stats.t(2 * self.shape, self.mean, np.sqrt(self.rate / self.shape))
 
 
-class _NegativeBinomial(stats.rv_discrete):
-    """By shape and mean. SciPy's takes p = shape / (shape + mean), which rounds to 1 at large shapes."""
+@dataclass(frozen=True, eq=False)
+class GammaGamma(GammaRate):
+    """x ~ Gamma(data_shape, rate λ) with the shape known. The predictive is beta prime."""
 
-    def _argcheck(self, shape: Array, mu: Array) -> Array:
-        return (shape > 0) & (mu >= 0)
+    data_shape: Array
 
-    def _logpmf(self, k: Array, shape: Array, mu: Array) -> Array:
-        scale = (shape + k) / (shape + mu)
-        occam = gamma_logpdf(scale, shape, shape) - gamma_logpdf(scale, shape + k, shape + mu)
-        return poisson_logpmf(k, mu * scale) + occam
+    def __post_init__(self) -> None:
+        validate(self, shape=inputs.non_negative, rate=inputs.non_negative, data_shape=inputs.positive)
 
-    def _pmf(self, k: Array, shape: Array, mu: Array) -> Array:
-        return np.exp(self._logpmf(k, shape, mu))
+    def _summarise(self, data: Any) -> Events:  # type: ignore[override]
+        x, k = np.atleast_1d(inputs.positive("data", data)), self.data_shape
+        constant = (k - 1) * np.log(x).sum(-1) - x.shape[-1] * special.gammaln(k)
+        return Events(x.shape[-1] * k, x.sum(-1), constant)
 
-    def _cdf(self, k: Array, shape: Array, mu: Array) -> Array:
-        return special.betaincc(np.floor(k) + 1, shape, mu / (shape + mu))
-
-    def _ppf(self, q: Array, shape: Array, mu: Array) -> Array:
-        return stats.nbinom.ppf(q, shape, shape / (shape + mu))
-
-    def _stats(self, shape: Array, mu: Array) -> tuple[Array, Array, None, None]:
-        return mu, mu + mu**2 / shape, None, None
-
-    def _rvs(self, shape: Array, mu: Array, size: Any = None, random_state: Any = None) -> Array:
-        return random_state.poisson(random_state.gamma(shape, mu / shape, size))
+    def predictive(self) -> Any:  # type: ignore[override]
+        self._require_proper("predictive")
+        return stats.betaprime(self.data_shape, self.shape, scale=self.rate)
 
 
-negative_binomial = _NegativeBinomial(name="negative_binomial", shapes="shape, mu")
+@dataclass(frozen=True, eq=False)
+class GammaPareto(GammaRate):
+    """x ~ Pareto(shape λ, minimum) with the minimum known. log(x / minimum) is exponential with rate λ."""
+
+    minimum: Array
+
+    def __post_init__(self) -> None:
+        validate(self, shape=inputs.non_negative, rate=inputs.non_negative, minimum=inputs.positive)
+
+    def _summarise(self, data: Any) -> Events:  # type: ignore[override]
+        x, least = np.atleast_1d(inputs.positive("data", data)), self.minimum[..., None]
+        inputs.require("data", x, x >= least, "be at least `minimum`")
+        return Events(np.asarray(x.shape[-1]), np.log(x / least).sum(-1), -np.log(x).sum(-1))
+
+    def predictive(self) -> Any:  # type: ignore[override]
+        self._require_proper("predictive")
+        return log_lomax(self.shape, self.rate, scale=self.minimum)

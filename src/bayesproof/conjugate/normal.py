@@ -19,6 +19,8 @@ class Moments(Statistics):
     n: Array
     mean: Array
     sum_of_squares: Array
+    #: Of the transformation that made the data normal, if any.
+    log_jacobian: Array | float = 0.0
 
     def __post_init__(self) -> None:
         validate(self, n=inputs.non_negative, mean=inputs.finite, sum_of_squares=inputs.non_negative)
@@ -34,7 +36,10 @@ class Moments(Statistics):
 
     def log_likelihood(self, point: Point) -> Array:
         tau = point["tau"]
-        return 0.5 * (self.n * (np.log(tau) - LOG_2PI) - tau * self.squares_about(point["mu"]))
+        return (
+            0.5 * (self.n * (np.log(tau) - LOG_2PI) - tau * self.squares_about(point["mu"]))
+            + self.log_jacobian
+        )
 
     def ml(self) -> Point:
         return {"mu": np.where(self.n > 0, self.mean, np.nan)[()], "tau": ratio(self.n, self.sum_of_squares)}
@@ -111,6 +116,17 @@ class NormalMean(Family[Moments]):
     def predictive(self) -> Any:  # type: ignore[override]
         self._require_proper("predictive")
         return stats.norm(self.mean, np.hypot(self.sd, self.noise_sd))
+
+
+class LogNormalMean(NormalMean):
+    """As `NormalMean`, for log x. The evidence is that of x itself."""
+
+    def _summarise(self, data: Any) -> Moments:  # type: ignore[override]
+        logs = np.log(np.atleast_1d(inputs.positive("data", data)))
+        return replace(Moments.of(logs), log_jacobian=-logs.sum(-1))
+
+    def predictive(self) -> Any:  # type: ignore[override]
+        return stats.lognorm(super().predictive().std(), scale=np.exp(self.mean))
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,6 +24,21 @@ def polynomial_design(x: Any, degree: int) -> Array:
         return inputs.finite("x ** degree", inputs.finite("x", x)[..., None] ** powers)
 
 
+def precision_root(mean: Any, covariance: Any) -> Array:
+    """A matrix whose Gram matrix is the inverse of `covariance`."""
+    mean, covariance = inputs.finite("mean", mean), inputs.finite("covariance", covariance)
+    if not mean.ndim:
+        raise InputError("`mean` needs an entry for each coefficient.")
+    if covariance.ndim < 2:
+        variances = inputs.aligned(mean=mean, covariance=inputs.positive("covariance", covariance))[1]
+        return np.eye(mean.shape[-1]) / np.sqrt(variances)[..., None]
+    inputs.require("covariance", covariance, np.isclose(covariance, covariance.mT), "be symmetric")
+    try:
+        return np.linalg.inv(np.linalg.cholesky(covariance))
+    except np.linalg.LinAlgError:
+        raise InputError("`covariance` must be positive definite.") from None
+
+
 def _triangle(*blocks: Array) -> Array:
     """The square R factor of the blocks stacked by rows."""
     groups = np.broadcast_shapes(*(block.shape[:-2] for block in blocks))
@@ -107,20 +122,6 @@ class _Coefficients(Family[LeastSquares]):
             )
         object.__setattr__(self, "root", _triangle(root) if np.tril(root, -1).any() else root)
 
-    @staticmethod
-    def _root_of(mean: Any, covariance: Any) -> Array:
-        mean, covariance = inputs.finite("mean", mean), inputs.finite("covariance", covariance)
-        if not mean.ndim:
-            raise InputError("`mean` needs an entry for each coefficient.")
-        if covariance.ndim < 2:
-            variances = inputs.aligned(mean=mean, covariance=inputs.positive("covariance", covariance))[1]
-            return np.eye(mean.shape[-1]) / np.sqrt(variances)[..., None]
-        inputs.require("covariance", covariance, np.isclose(covariance, covariance.mT), "be symmetric")
-        try:
-            return np.linalg.inv(np.linalg.cholesky(covariance))
-        except np.linalg.LinAlgError:
-            raise InputError("`covariance` must be positive definite.") from None
-
     @property
     def is_proper(self) -> bool:
         return bool(_has_full_rank(self.root).all())
@@ -183,7 +184,7 @@ class LinearRegression(_Coefficients):
     @classmethod
     def from_covariance(cls, mean: Any, covariance: Any, noise_sd: Any) -> Self:
         """`covariance` is a matrix, a vector of variances, or one variance for all."""
-        return cls(mean, cls._root_of(mean, covariance), noise_sd)
+        return cls(mean, precision_root(mean, covariance), noise_sd)
 
     def _update(self, statistics: LeastSquares) -> Self:
         mean, root, _ = self._combine(statistics, 1 / self.noise_sd)
@@ -231,7 +232,7 @@ class NormalGammaRegression(_Coefficients):
     @classmethod
     def from_covariance(cls, mean: Any, covariance: Any, shape: Any, rate: Any) -> Self:
         """`covariance` is in units of the noise variance: a matrix, a vector, or one value for all."""
-        return cls(mean, cls._root_of(mean, covariance), shape, rate)
+        return cls(mean, precision_root(mean, covariance), shape, rate)
 
     def _update(self, statistics: LeastSquares) -> Self:
         mean, root, squares = self._combine(statistics, np.ones(()))

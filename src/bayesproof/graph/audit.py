@@ -84,7 +84,9 @@ def audit(
         for name in sorted(_NO_DENSITY.keys() & inside):
             raise UnsupportedModelError(f"`{variable.name}` has no exact density: {_NO_DENSITY[name]}.")
         if "PolyaGamma" in inside and not find_spec("polyagamma"):
-            raise UnsupportedModelError(f"The density of `{variable.name}` needs the package polyagamma. Install it.")
+            raise UnsupportedModelError(
+                f"The density of `{variable.name}` needs the package polyagamma. Install it."
+            )
         flat = sorted({"Flat", "HalfFlat"}.intersection(inside))
         if variable.name in allowed_improper and (flat or inside[0] == "CustomDist"):
             result.improper.append(variable.name)

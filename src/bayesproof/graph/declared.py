@@ -11,8 +11,8 @@ import pymc as pm
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
-from pymc.distributions.simulator import SimulatorRV
 from pymc.distributions.distribution import SymbolicRandomVariable, support_point
+from pymc.distributions.simulator import SimulatorRV
 from pymc.distributions.transforms import _default_transform
 from pymc.logprob.abstract import _logprob_helper
 from pymc.logprob.basic import transformed_conditional_logp
@@ -72,7 +72,11 @@ def family(rv: Variable) -> str:
     # These get a class of their own for each variable.
     if isinstance(rv.owner.op, CustomDistRV | CustomSymbolicDistRV):
         return "CustomDist"
-    return "Simulator" if isinstance(rv.owner.op, SimulatorRV) else type(rv.owner.op).__name__.strip("_").removesuffix("RV")
+    return (
+        "Simulator"
+        if isinstance(rv.owner.op, SimulatorRV)
+        else type(rv.owner.op).__name__.strip("_").removesuffix("RV")
+    )
 
 
 def as_tensors(graphs: Sequence[Variable]) -> list[Variable]:
@@ -371,7 +375,9 @@ def _may_vary(node: Apply, position: int, constants: Evaluation) -> bool:
     is_float = variable.dtype.startswith("float")
     if isinstance(op, RandomVariable):
         # Other distributions' densities may need to read their parameters' values.
-        is_plain = type(op).__module__.startswith(("pytensor.", "pymc.distributions.continuous", "pymc.distributions.discrete"))
+        is_plain = type(op).__module__.startswith(
+            ("pytensor.", "pymc.distributions.continuous", "pymc.distributions.discrete")
+        )
         wanted = position > 1 and is_plain and family(node.outputs[-1]) != "Interpolated"
     elif isinstance(op, Elemwise):
         value = constants[variable]
@@ -380,7 +386,9 @@ def _may_vary(node: Apply, position: int, constants: Evaluation) -> bool:
         wanted = value.size != 1 or (arithmetic and abs(value.item()) not in (0, 1))
     else:
         wanted = isinstance(op, Dot | Blockwise | AdvancedSubtensor) and constants[variable].size > 1
-        wanted = wanted or (is_float and isinstance(op, SymbolicRandomVariable) and not isinstance(op, CustomSymbolicDistRV))
+        wanted = wanted or (
+            is_float and isinstance(op, SymbolicRandomVariable) and not isinstance(op, CustomSymbolicDistRV)
+        )
     # An infinite bound decides which transform a variable gets.
     return bool(wanted and not (constants[variable].size == 1 and np.isinf(constants[variable])))
 

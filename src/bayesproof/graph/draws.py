@@ -150,8 +150,14 @@ def is_from_bambi(idata: Any) -> bool:
 def check_data(declared: Declared, idata: Any) -> None:
     recorded = _group(idata, "observed_data")
     for o in declared.observed:
-        if o.name in recorded and recorded[o.name].dtype.kind in "fiub" and not _same_values(recorded[o.name].to_numpy(), o.data):
-            raise BadDrawsError(f"The draws are not this model's: they were fitted to other data for `{o.name}`. {_REMEDY}")
+        if (
+            o.name in recorded
+            and recorded[o.name].dtype.kind in "fiub"
+            and not _same_values(recorded[o.name].to_numpy(), o.data)
+        ):
+            raise BadDrawsError(
+                f"The draws are not this model's: they were fitted to other data for `{o.name}`. {_REMEDY}"
+            )
 
 
 def check_origin(declared: Declared, idata: xr.DataTree, draws: Array) -> None:

@@ -12,7 +12,7 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from scipy import special, stats
 
-from bayesproof.conjugate.gamma import negative_binomial
+from bayesproof.conjugate.distributions import log_lomax, negative_binomial
 from bayesproof.conjugate.special import LOG_2PI, multinomial_logpmf, pair, poisson_logpmf
 from bayesproof.graph.declared import Declared, Observed, family, parameters
 from bayesproof.inputs import Array
@@ -166,34 +166,12 @@ def _beta(y: Array, fixed: Callable[[Variable], Array], a: Variable, b: Variable
     return Form(y.shape, powers, constant=lambda: -np.log(y) - np.log1p(-y))
 
 
-class _LogLomax(stats.rv_continuous):
-    """exp of a Lomax variable: the predictive of Pareto data."""
-
-    def _logpdf(self, x: Array, shape: Array, rate: Array) -> Array:
-        return stats.lomax.logpdf(np.log(x), shape, scale=rate) - np.log(x)
-
-    def _pdf(self, x: Array, shape: Array, rate: Array) -> Array:
-        return np.exp(self._logpdf(x, shape, rate))
-
-    def _cdf(self, x: Array, shape: Array, rate: Array) -> Array:
-        return stats.lomax.cdf(np.log(x), shape, scale=rate)
-
-    def _ppf(self, q: Array, shape: Array, rate: Array) -> Array:
-        return np.exp(stats.lomax.ppf(q, shape, scale=rate))
-
-    def _stats(self, shape: Array, rate: Array) -> tuple[float, ...]:
-        return np.inf, np.inf, np.nan, np.nan
-
-
-_log_lomax = _LogLomax(a=1.0, name="loglomax", shapes="shape, rate")
-
-
 def _pareto(y: Array, fixed: Callable[[Variable], Array], alpha: Variable, minimum: Variable) -> Form:
     m = fixed(minimum)
     return Form(
         y.shape, [Power(alpha, 1.0, np.log(y / m))],
         constant=lambda: -np.log(y),
-        predictive=lambda shape, rate: _log_lomax(shape, rate, scale=_single(m)),
+        predictive=lambda shape, rate: log_lomax(shape, rate, scale=_single(m)),
     )  # fmt: skip
 
 

@@ -5,6 +5,7 @@ from math import prod
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
@@ -16,6 +17,11 @@ from bayesproof.graph.interpret import Evaluation, evaluate
 from bayesproof.inputs import Array
 
 _MAX_WORK = 100_000_000
+
+
+def _without_size(rv: Variable) -> Variable:
+    """The distribution in the shape of its parameters."""
+    return rv.owner.op.make_node(rv.owner.inputs[0], None, *parameters(rv)).default_output()
 
 
 def observation_density(
@@ -30,8 +36,8 @@ def observation_density(
     elif getattr(rv.owner.op, "ndim_supp", None) != 0:
         return None
     elif isinstance(rv.owner.op, RandomVariable) and arguments:
-        # Without its size, so that a parameter which all observations share stays one number.
-        rv = rv.owner.op.make_node(rv.owner.inputs[0], None, *arguments).default_output()
+        # So that a parameter which all observations share stays one number.
+        rv = _without_size(rv)
     value = pt.tensor(dtype=rv.dtype, shape=(1,) * rv.ndim)
     graphs = declared.in_natural(
         [pm.logp(rv, declared.new_input(np.full(value.type.shape, v, rv.dtype))) for v in values]
@@ -65,3 +71,26 @@ def simulate(
         }
     except NotImplementedError as error:
         raise UnsupportedModelError(f"Data cannot be simulated from this model: {error}") from error
+
+
+def replicate(declared: Declared, draws: Points, rng: np.random.Generator, resize: bool) -> Points:
+    """New data for each row of posterior draws. With `resize` their shape follows the predictors, not the old data."""
+    count = max((len(values) for values in draws.values()), default=2000)
+    if not all(isinstance(o.rv.owner.op, RandomVariable) for o in declared.observed):
+        rows = [
+            simulate(declared, rng, {name: values[i] for name, values in draws.items()})[1]
+            for i in range(count)
+        ]
+        return {o.name: np.stack([row[o.name] for row in rows]) for o in declared.observed}
+    replicates = {}
+    for observed in declared.observed:
+        op = observed.rv.owner.op
+        values = declared.evaluate_natural(declared.in_natural(parameters(observed.rv)), draws)
+        batches = [
+            value.shape[: value.ndim - core] for value, core in zip(values, op.ndims_params, strict=True)
+        ]
+        old = observed.data.shape[: observed.data.ndim - op.ndim_supp]
+        size = np.broadcast_shapes((count, *[1] * len(old)), *batches, *([] if resize else [old]))
+        rv = op.make_node(observed.rv.owner.inputs[0], size, *values).default_output()
+        replicates[observed.name] = evaluate([rv], {rv.owner.inputs[0]: rng.spawn(1)[0]})[0]
+    return replicates

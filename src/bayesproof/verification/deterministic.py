@@ -11,13 +11,14 @@ from bayesproof.analysis.integration import by_quadrature
 from bayesproof.errors import InputError, NotConjugateError, UnreliableEstimateError
 from bayesproof.graph.declared import Declared, Free, Observed, element_names
 from bayesproof.graph.density import Density
+from bayesproof.graph.distributions import Distribution, as_distribution
 from bayesproof.graph.identity import Joint, Points, log_joint
 from bayesproof.graph.predictive import observation_density
 from bayesproof.graph.recognition import ExactSolution, recognise
 from bayesproof.inputs import Array
 from bayesproof.results import Evidence
 from bayesproof.verification import diagnosis
-from bayesproof.verification.claims import Claim, Claimed, as_claimed
+from bayesproof.verification.claims import Claim
 from bayesproof.verification.identity import Outcome, claimed_points, element_of, observation_count
 from bayesproof.verification.report import rows
 
@@ -69,7 +70,7 @@ class Truth:
         return 8 * float(Joint.at(self.declared, centre).tolerance[0]) + 1e-11
 
 
-def predictive_probes(claimed: Claimed, observed: Observed, count: int = 3) -> list[tuple[int, Array]]:
+def predictive_probes(claimed: Distribution, observed: Observed, count: int = 3) -> list[tuple[int, Array]]:
     """A few elements of the data, each with central values of its claimed predictive."""
     probes, shape = [], observed.data.shape
     size = observed.data.size
@@ -86,7 +87,7 @@ def predictive_probes(claimed: Claimed, observed: Observed, count: int = 3) -> l
     return probes
 
 
-def density_of(claimed: Claimed, shape: tuple[int, ...], element: int, values: Array) -> Array:
+def density_of(claimed: Distribution, shape: tuple[int, ...], element: int, values: Array) -> Array:
     """One element's claimed density at each of the values."""
     with np.errstate(all="ignore"):
         if np.prod(claimed.shape) == 1:
@@ -143,17 +144,17 @@ def _against_exact(
     part: str,
     name: str,
     shape: tuple[int, ...],
-    claimed: Claimed,
+    claimed: Distribution,
     outcome: Outcome,
     rng: np.random.Generator,
 ) -> None:
     assert truth.exact is not None
-    right = as_claimed(getattr(truth.exact, part)[name], name)
+    right = as_distribution(getattr(truth.exact, part)[name], name)
     if claimed.event_ndim != right.event_ndim:
         # A joint density of several elements can be compared only through the elements' own.
         if claimed.marginals is None:
             return
-        right, claimed = as_claimed(right.marginals, name), as_claimed(claimed.marginals, name)
+        right, claimed = as_distribution(right.marginals, name), as_distribution(claimed.marginals, name)
     is_shared = not right.event_ndim and np.prod(right.shape) == np.prod(claimed.shape) == 1
     shape, count = () if is_shared else shape, int(np.clip(200_000 // max(1, np.prod(shape)), 2, 24))
     values = claimed_points(right, shape, 24 if is_shared else count, rng)
@@ -181,7 +182,7 @@ def _against_exact(
     )
 
 
-def _marginal_against_grid(grid: Grid, free: Free, claimed: Claimed, outcome: Outcome) -> None:
+def _marginal_against_grid(grid: Grid, free: Free, claimed: Distribution, outcome: Outcome) -> None:
     values = grid.points[free.name]
     gap = np.abs(diagnosis.non_uniformity(claimed, values, grid.weights)).max()
     if not outcome.add(
@@ -194,7 +195,7 @@ def _marginal_against_grid(grid: Grid, free: Free, claimed: Claimed, outcome: Ou
 
 
 def _predictive_against_grid(
-    declared: Declared, grid: Grid, observed: Observed, claimed: Claimed, outcome: Outcome
+    declared: Declared, grid: Grid, observed: Observed, claimed: Distribution, outcome: Outcome
 ) -> None:
     for element, values in predictive_probes(claimed, observed, count=7):
         densities = observation_density(declared, observed, element, values, grid.points)

@@ -10,10 +10,10 @@ from scipy import optimize, special
 from bayesproof.conjugate.special import LOG_2PI
 from bayesproof.errors import BayesproofError
 from bayesproof.graph.declared import Declared, family
+from bayesproof.graph.distributions import Distribution, as_distribution
 from bayesproof.graph.identity import Points
 from bayesproof.graph.likelihoods import standard_form, total
 from bayesproof.inputs import Array
-from bayesproof.verification.claims import Claimed, as_claimed
 from bayesproof.verification.report import Finding
 
 # What people call SciPy's parameters.
@@ -88,7 +88,7 @@ def _value_slip(name: str, got: float, right: float, others: list[tuple[float, f
 class _Family:
     """A claimed distribution's parameters as one vector that can be varied freely."""
 
-    def __init__(self, claimed: Claimed, summarise: Callable[[Claimed, Array], Array]) -> None:
+    def __init__(self, claimed: Distribution, summarise: Callable[[Distribution, Array], Array]) -> None:
         self.claimed, self._summarise = claimed, summarise
         values = {name: np.asarray(value, float) for name, value in claimed.parameters.items()}
         self.entries = [
@@ -105,7 +105,7 @@ class _Family:
             values[name][index] = values[name][index[::-1]] = x
         try:
             remade = self.claimed.remake(**{k: v[()] for k, v in values.items()})  # type: ignore[misc]
-            return self._summarise(as_claimed(remade, ""), rows)
+            return self._summarise(as_distribution(remade, ""), rows)
         except (ValueError, np.linalg.LinAlgError, BayesproofError):
             return np.full(len(rows), np.nan)
 
@@ -151,7 +151,7 @@ class _Family:
 def diagnose_distribution(
     part: str,
     variable: str,
-    claimed: Claimed,
+    claimed: Distribution,
     rows: Array,
     truth: Array,
     tolerance: float,
@@ -168,7 +168,7 @@ def diagnose_distribution(
     if claimed.remake is not None and len(rows):
         most = len(rows) if is_normalised else len(rows) - 2
         if findings := _fewest_changes(
-            part, variable, _Family(claimed, Claimed.total), rows, misfit, tolerance, n, most
+            part, variable, _Family(claimed, Distribution.total), rows, misfit, tolerance, n, most
         ):
             return findings
     with np.errstate(invalid="ignore"):
@@ -316,7 +316,7 @@ def diagnose_value(part: str, variable: str, got: float, right: float, n: int) -
     return Finding(part, variable, text, part, got, right, _value_slip("mean", got, right, [], n))
 
 
-def non_uniformity(claimed: Claimed, values: Array, weights: Array) -> Array:
+def non_uniformity(claimed: Distribution, values: Array, weights: Array) -> Array:
     """Weighted means of Legendre polynomials of the CDF. Under the right marginal they are all zero."""
     with np.errstate(all="ignore"):
         uniform = 2 * claimed.marginals.cdf(values).reshape(len(values), -1) - 1
@@ -324,7 +324,7 @@ def non_uniformity(claimed: Claimed, values: Array, weights: Array) -> Array:
 
 
 def diagnose_by_fit(
-    variable: str, claimed: Claimed, values: Array, weights: Array, tolerance: float
+    variable: str, claimed: Distribution, values: Array, weights: Array, tolerance: float
 ) -> list[Finding]:
     """Where the true marginal is known only as weighted points: refit the family until its CDF is uniform on them."""
     if claimed.remake is not None and values.ndim == 1:

@@ -11,11 +11,12 @@ import numpy as np
 import pandas as pd
 
 from bayesproof.graph.declared import Declared, Free, element_names
+from bayesproof.graph.distributions import Distribution, as_distribution
 from bayesproof.graph.identity import Joint, Points, point_count
 from bayesproof.graph.recognition import interior
 from bayesproof.inputs import Array
 from bayesproof.verification import diagnosis
-from bayesproof.verification.claims import Claim, Claimed, as_claimed
+from bayesproof.verification.claims import Claim
 from bayesproof.verification.report import Finding, rows
 
 # A user's formula rounds more than ours: differences of log-Gammas lose a factor of log n.
@@ -45,7 +46,7 @@ def observation_count(declared: Declared) -> int:
 
 
 def claimed_points(
-    claimed: Claimed, shape: tuple[int, ...], count: int, rng: np.random.Generator
+    claimed: Distribution, shape: tuple[int, ...], count: int, rng: np.random.Generator
 ) -> Array | None:
     with np.errstate(all="ignore"):
         if claimed.draw is not None:
@@ -79,7 +80,7 @@ def _points(declared: Declared, claim: Claim, draws: Points | None, rng: np.rand
     return interior(declared, points)
 
 
-def _with_edges(values: Array, claimed: Claimed, free: Free) -> Array:
+def _with_edges(values: Array, claimed: Distribution, free: Free) -> Array:
     """Add points just either side of the claimed support's ends, unless those are 0 or 1."""
     if claimed.event_ndim or claimed.marginals is None or free.is_discrete:
         return values
@@ -226,7 +227,9 @@ def _varying(declared: Declared, joint: Joint, name: str, values: Array) -> Join
     )
 
 
-def _check_alone(declared: Declared, claimed: Claimed, free: Free, whole: Joint, outcome: Outcome) -> bool:
+def _check_alone(
+    declared: Declared, claimed: Distribution, free: Free, whole: Joint, outcome: Outcome
+) -> bool:
     values = _with_edges(whole.points[free.name], claimed, free)
     joint = _varying(declared, whole, free.name, values)
     gap, tolerance, residual, best = _spread(joint, claimed.total(values))
@@ -255,7 +258,7 @@ def _check_alone(declared: Declared, claimed: Claimed, free: Free, whole: Joint,
 
 
 def _support_finding(
-    name: str, claimed: Claimed, values: Array, joint: Joint, declared: Declared, free: Free
+    name: str, claimed: Distribution, values: Array, joint: Joint, declared: Declared, free: Free
 ) -> list[Finding]:
     """Where the model's density really begins, if the claim puts that elsewhere."""
     if free.shape or claimed.marginals is None:
@@ -282,15 +285,15 @@ def _support_finding(
     ]
 
 
-def element_of(claimed: Claimed, shape: tuple[int, ...], element: int) -> Claimed:
+def element_of(claimed: Distribution, shape: tuple[int, ...], element: int) -> Distribution:
     """One element of a distribution with array parameters."""
     values = {key: np.broadcast_to(value, shape).flat[element] for key, value in claimed.parameters.items()}
-    return as_claimed(claimed.remake(**values), "")  # type: ignore[misc]
+    return as_distribution(claimed.remake(**values), "")  # type: ignore[misc]
 
 
 def _worst_element(
-    declared: Declared, claimed: Claimed, free: Free, joint: Joint
-) -> tuple[str, Claimed, Array, Joint]:
+    declared: Declared, claimed: Distribution, free: Free, joint: Joint
+) -> tuple[str, Distribution, Array, Joint]:
     """Halve the set of elements that vary until one that spoils the identity is left."""
     values = joint.points[free.name].reshape(len(joint.values), -1)
     base, suspects = values[np.nanargmax(joint.values)], np.arange(values.shape[1])

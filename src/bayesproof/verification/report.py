@@ -55,7 +55,7 @@ class Finding:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Report(Displayed):
-    """Claimed and computed values side by side.
+    """Distribution and computed values side by side.
 
     In `table`, `exact` is the closed form or the claim, and `sampled` is what the method in `against`
     found, with its `mc_error`. `detectable` is the smallest difference that would have failed.

@@ -16,6 +16,7 @@ from bayesproof.bridge.solver import REPLICATES
 from bayesproof.errors import BadDrawsError, UnreliableEstimateError
 from bayesproof.graph.declared import Declared, Free, element_names
 from bayesproof.graph.density import Density
+from bayesproof.graph.distributions import Distribution
 from bayesproof.graph.draws import check_origin, from_tree, statistic
 from bayesproof.graph.nuts import Settings
 from bayesproof.graph.predictive import observation_density
@@ -23,7 +24,7 @@ from bayesproof.graph.recognition import ExactSolution
 from bayesproof.inputs import Array
 from bayesproof.results import Evidence
 from bayesproof.verification import sampled
-from bayesproof.verification.claims import Claim, Claimed, Tabulated
+from bayesproof.verification.claims import Claim, Tabulated
 from bayesproof.verification.deterministic import Truth, density_of, predictive_probes
 from bayesproof.verification.identity import Outcome
 from bayesproof.verification.report import Finding, rows
@@ -106,7 +107,7 @@ class Simulation:
                 self._tests.append(test)
                 self.covered.add(("evidence", ""))
 
-    def _marginal(self, free: Free, claimed: Claimed) -> None:
+    def _marginal(self, free: Free, claimed: Distribution) -> None:
         values, marginals = self.points[free.name], claimed.marginals
         if marginals is None and not free.shape and not free.is_discrete:
             marginals = Tabulated(claimed.total, values)

@@ -5,13 +5,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from pytensor.graph.basic import Variable
 
 from bayesproof import inputs
 from bayesproof.errors import BayesproofError, InputError, NotConjugateError
-from bayesproof.graph.declared import Declared, family
+from bayesproof.graph.declared import Declared, Free, family
 from bayesproof.graph.faults import explain_impossible
 from bayesproof.graph.identity import Joint, Points, point_count
+from bayesproof.graph.recognition.modified import Mixed, Restricted, truncation
 from bayesproof.graph.recognition.network import recognise_network
+from bayesproof.graph.recognition.part import Part, Product
+from bayesproof.graph.recognition.standalone import PrecisionMatrix, UpperEnd
 from bayesproof.inputs import Array
 from bayesproof.solution import Solution
 
@@ -67,22 +71,48 @@ class _UncertifiedError(NotConjugateError):
     pass
 
 
+def _solve(declared: Declared, priors: dict[Free, Variable]) -> Part:
+    """`priors` stand in for the declared ones of some variables."""
+    for free in (f for f in declared.free if f not in priors):
+
+        def solve(prior: Variable, free: Free = free) -> Part:
+            return _solve(declared, priors | {free: prior})
+
+        if family(free.rv) == "Mixture":
+            return Mixed(declared, free, solve)
+        if found := truncation(declared, free):
+            return Restricted(declared, free, solve, *found)
+    parts: list[Any] = [UpperEnd(declared, f) for f in declared.free if family(f.rv) == "Pareto"]
+    parts += [
+        PrecisionMatrix(declared, f) for f in declared.free if family(f.rv) == "Wishart" and f.shape[-1] > 1
+    ]
+    taken = [variable for part in parts for variable in (*part.free, *part.observed)]
+    free_left, observed_left = (
+        [f for f in declared.free if f not in taken],
+        [o for o in declared.observed if o not in taken],
+    )
+    for variable in (*free_left, *observed_left):
+        if used := [parent for parent in declared.parents(variable.rv) if parent in taken]:
+            raise NotConjugateError(f"`{variable.name}` is not conjugate to `{used[0].name}`.")
+    return Product([*parts, recognise_network(declared, free_left, observed_left, priors)])
+
+
 def _certified(declared: Declared) -> ExactSolution:
-    network = recognise_network(declared, declared.free, declared.observed, {})
-    _certify(declared, network)
+    whole = _solve(declared, {})
+    _certify(declared, whole)
 
     def log_density(point: Points | None = None, /, **named: Array) -> Array:
-        return network.log_density({**(point or {}), **named})[()]
+        return whole.log_density({**(point or {}), **named})[()]
 
     is_proper = not any(family(f.rv) in ("Flat", "HalfFlat") for f in declared.free)
     return ExactSolution(
-        posterior=network.marginals(),
-        log_evidence=network.log_integral if is_proper else None,
+        posterior=whole.marginals(),
+        log_evidence=whole.log_integral if is_proper else None,
         log_density=log_density if declared.free else None,
-        predictive=network.predictives(),
-        map=network.mode(),
-        log_integral=network.log_integral,
-        _draw=network.draw,
+        predictive=whole.predictives(),
+        map=whole.mode(),
+        log_integral=whole.log_integral,
+        _draw=whole.draw,
     )
 
 
@@ -90,9 +120,9 @@ def interior(declared: Declared, points: Points) -> Points:
     """Draws moved off the boundaries that sparse posteriors round to. The identity holds anywhere."""
     moved = dict(points)
     for free in declared.free:
-        if family(free.rv) in ("Gamma", "InvGamma", "Exponential", "HalfFlat"):
+        if free.transform_names == ["log"]:
             moved[free.name] = points[free.name].clip(1e-30, 1e30)
-        elif family(free.rv) == "Beta":
+        elif free.transform_names == ["logodds"]:
             moved[free.name] = points[free.name].clip(1e-30, 1 - 1e-9)
         elif family(free.rv) == "Dirichlet":
             clipped = points[free.name].clip(1e-30)
@@ -102,11 +132,11 @@ def interior(declared: Declared, points: Points) -> Points:
     return moved
 
 
-def _certify(declared: Declared, network: Any) -> None:
-    points = interior(declared, network.draw(min(16, point_count(declared)), np.random.default_rng(0)))
+def _certify(declared: Declared, whole: Part) -> None:
+    points = interior(declared, whole.draw(min(16, point_count(declared)), np.random.default_rng(0)))
     joint = Joint.at(declared, points)
-    claimed = network.log_density(points)
-    error = np.abs(joint.values - claimed - network.log_integral)
+    claimed = whole.log_density(points)
+    error = np.abs(joint.values - claimed - whole.log_integral)
     if not (error <= joint.tolerance + 1e-14 * np.abs(claimed)).all():
         raise _UncertifiedError(
             "The model looks conjugate, but the closed form does not reproduce its own log density "

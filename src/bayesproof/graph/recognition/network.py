@@ -10,6 +10,7 @@ from pytensor.graph.basic import Variable
 from scipy import sparse, special, stats
 
 from bayesproof.conjugate import BetaBernoulli, DirichletCategorical, PoissonGamma
+from bayesproof.conjugate.distributions import negated_log_gamma
 from bayesproof.conjugate.special import dirichlet_logpdf, gamma_logpdf, pair
 from bayesproof.errors import NotConjugateError
 from bayesproof.graph.declared import Declared, Free, Observed, family, parameters
@@ -21,29 +22,6 @@ from bayesproof.inputs import Array
 
 # A flat prior may be on a precision, a variance, a standard deviation or its inverse.
 _FLAT_POWERS = (1.0, -1.0, -2.0, 2.0)
-
-
-class _NegatedLogGamma(stats.rv_continuous):
-    """−log of a Gamma variable: the posterior of a log standard deviation."""
-
-    def _logpdf(self, x: Array, c: Array) -> Array:
-        return stats.loggamma.logpdf(-x, c)
-
-    def _pdf(self, x: Array, c: Array) -> Array:
-        return stats.loggamma.pdf(-x, c)
-
-    def _cdf(self, x: Array, c: Array) -> Array:
-        return stats.loggamma.sf(-x, c)
-
-    def _ppf(self, q: Array, c: Array) -> Array:
-        return -stats.loggamma.isf(q, c)
-
-    def _stats(self, c: Array) -> tuple[Array, ...]:
-        mean, variance, skew, kurtosis = stats.loggamma.stats(c, moments="mvsk")
-        return -mean, variance, -skew, kurtosis
-
-
-_negated_log_gamma = _NegatedLogGamma(name="negated_loggamma", shapes="c")
 
 
 def recognise_network(
@@ -112,7 +90,7 @@ class Network:
             )
             return True
         values = [self.declared.constant(p) for p in parameters(rv)]
-        if name not in ("Beta", "Uniform", "Dirichlet", "Gamma", "Exponential", "InvGamma"):
+        if name not in ("Beta", "Uniform", "Dirichlet", "Gamma", "Exponential", "InvGamma", "Wishart"):
             raise NotConjugateError(
                 f"`{free.name}` has a {name} prior, which is not one of the conjugate ones."
             )
@@ -120,6 +98,12 @@ class Network:
             parents = ", ".join(f"`{f.name}`" for f in self.declared.parents(rv))
             raise NotConjugateError(
                 f"The prior of `{free.name}` depends on {parents or 'a random variable'}."
+            )
+        if name == "Wishart":
+            # In one dimension it is a Gamma.
+            name, values = (
+                "Gamma",
+                [np.asarray(values[0])[..., None, None] / 2, 2 * np.asarray(values[1]) ** 2],
             )
         first, last = (
             np.broadcast_to(np.asarray(value, float), free.shape) for value in (values[0], values[-1])
@@ -348,7 +332,7 @@ class Network:
     def _rate_marginal(self, free: Free, shape: Array, rate: Array) -> Any:
         power = self.atoms.powers[free]
         if free in self.atoms.logarithmic:
-            return (stats.loggamma if power > 0 else _negated_log_gamma)(
+            return (stats.loggamma if power > 0 else negated_log_gamma)(
                 shape, loc=-np.log(rate) / power, scale=1 / abs(power)
             )
         if abs(power) == 1:

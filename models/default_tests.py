@@ -1,0 +1,228 @@
+"""The default Bayes factor tests of R's BayesFactor, each as a dict of models to pass to `compare`."""
+
+from collections.abc import Collection, Mapping
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+from bayesproof.models._prior import column
+
+from bayesproof import inputs
+from bayesproof.errors import InputError
+from bayesproof.inputs import Array
+
+MAX_SUBSET_PREDICTORS = 8
+
+
+class Rivals(dict[str, pm.Model]):
+    """Models by name. `compare` reads from it which improper priors they share, and the accuracy to reach."""
+
+    target_se = 2.5e-4
+
+    def __init__(self, models: Mapping[str, pm.Model], shared_improper: Collection[str] = ()) -> None:
+        super().__init__(models)
+        self.shared_improper = tuple(shared_improper)
+
+
+def _varying(name: str, deviations: Array, freedom: int) -> float:
+    if freedom < 1 or not deviations.any():
+        raise InputError(f"`{name}` has too few observations, or no variation, so the test is undefined.")
+    return float(np.sqrt((deviations**2).sum() / freedom))
+
+
+def _noise(name: str, typical: float) -> Any:
+    """A standard deviation under the invariant prior."""
+    return pm.Deterministic(name, pt.exp(pm.Flat(f"log_{name}", initval=np.log(typical))))
+
+
+def t_test(
+    x: Any, y: Any = None, *, mu: float = 0.0, paired: bool = False, scale: float = 0.5**0.5
+) -> Rivals:
+    """The JZS t test: the effect size delta ~ Cauchy(0, scale), against 0 (Rouder et al. 2009).
+
+    With one sample or `paired`, delta is (mean − mu) / sigma. With two it is (mean of x − mean of y − mu) /
+    sigma. For one side, use `hypotheses(t_test(...)["alternative"], "delta > 0", "delta == 0")`.
+    """
+    first, width, null = column("x", x), inputs.positive("scale", scale), inputs.finite("mu", mu)
+    second = None if y is None else column("y", y)
+    if paired:
+        inputs.same_index(x=x, y=y)
+        if second is None or len(second) != len(first):
+            raise InputError("A paired test needs `x` and `y` of the same length.")
+        first, second = first - second, None
+    samples = [first] if second is None else [first, second]
+    if not all(len(sample) for sample in samples):
+        raise InputError("`x` and `y` must not be empty.")
+    spread = _varying(
+        "x", np.concatenate([s - s.mean() for s in samples]), sum(map(len, samples)) - len(samples)
+    )
+
+    def build(has_effect: bool) -> pm.Model:
+        with pm.Model() as model:
+            sigma = _noise("sigma", spread)
+            effect = pm.Cauchy("delta", 0, width) * sigma if has_effect else 0.0
+            if second is None:
+                pm.Normal("x", null + effect, sigma, observed=first)
+            else:
+                centre = pm.Flat("centre", initval=second.mean())
+                # Measured from the pooled mean, so that the centre and the effect are uncorrelated.
+                share = len(first) / (len(first) + len(second))
+                pm.Normal("x", centre + null + (1 - share) * effect, sigma, observed=first)
+                pm.Normal("y", centre - share * effect, sigma, observed=second)
+        return model
+
+    return Rivals(
+        {"alternative": build(True), "null": build(False)}, ["log_sigma"] + ["centre"] * (second is not None)
+    )
+
+
+def t_test_from_statistic(t: float, n: int, n2: int | None = None, *, scale: float = 0.5**0.5) -> Rivals:
+    """`t_test` on made-up data that have this t statistic, which is all that the Bayes factor depends on."""
+    sizes = [inputs.whole_number(name, size, 2) for name, size in (("n", n), ("n2", n2)) if size is not None]
+    inputs.require("n", max(sizes), max(sizes) <= 50_000_000, "be at most 50 million")
+    samples = [(s := np.linspace(-1, 1, size)) / s.std(ddof=1) for size in sizes]
+    samples[0] += inputs.finite("t", t) * np.sqrt(sum(1 / size for size in sizes))
+    return t_test(*samples, scale=scale)
+
+
+def proportion_test(successes: int, trials: int, p: float = 0.5, *, scale: float = 0.5) -> Rivals:
+    """logit(theta) ~ Logistic(logit(p), scale), against theta = p."""
+    k, n, null = (
+        inputs.whole_number("successes", successes, 0),
+        inputs.whole_number("trials", trials, 0),
+        inputs.finite("p", p),
+    )
+    inputs.require("successes", k, k <= n, "not exceed `trials`")
+    inputs.require("p", null, (null > 0) & (null < 1), "lie strictly between 0 and 1")
+    with pm.Model() as alternative:
+        log_odds = pm.Logistic("log_odds", np.log(null / (1 - null)), inputs.positive("scale", scale))
+        pm.Binomial("successes", n, pm.Deterministic("theta", pt.sigmoid(log_odds)), observed=float(k))
+    with pm.Model() as fixed:
+        pm.Binomial("successes", n, null, observed=float(k))
+    return Rivals({"alternative": alternative, "null": fixed})
+
+
+def contingency_test(table: Any, fixed: str = "rows", *, concentration: float = 1.0) -> Rivals:
+    """Association against independence in a table of counts (Gûnel and Dickey 1974).
+
+    `fixed` says which totals the design set in advance: "rows", "columns" or "total".
+    """
+    counts, a = (
+        inputs.with_ndim("table", inputs.counts("table", table), 2),
+        float(inputs.finite("concentration", concentration)),
+    )
+    inputs.require("concentration", a, a >= 1, "be at least 1")
+    if fixed not in ("rows", "columns", "total") or min(counts.shape) < 2:
+        raise InputError('`fixed` must be "rows", "columns" or "total", and `table` at least 2 × 2.')
+    counts = counts.T if fixed == "columns" else counts
+    rows, columns = counts.shape
+
+    def build(is_associated: bool) -> pm.Model:
+        with pm.Model() as model:
+            # As the margin, then each row given its total; the joint Dirichlet factors in just that way.
+            if fixed == "total":
+                weight = columns * a if is_associated else columns * (a - 1) + 1
+                pm.Multinomial(
+                    "row_totals",
+                    int(counts.sum()),
+                    pm.Dirichlet("p_row", np.full(rows, weight)),
+                    observed=counts.sum(1),
+                )
+            weights = np.full(counts.shape, a) if is_associated else np.full(columns, rows * (a - 1) + 1)
+            pm.Multinomial("counts", counts.sum(1).astype(int), pm.Dirichlet("p", weights), observed=counts)
+        return model
+
+    return Rivals({"alternative": build(True), "null": build(False)})
+
+
+def correlation_test(x: Any, y: Any, *, scale: float = 1 / 3) -> Rivals:
+    """rho ~ Beta(1/scale, 1/scale) stretched over (−1, 1), against 0 (Ly, Verhagen and Wagenmakers 2016)."""
+    inputs.same_index(x=x, y=y)
+    data, shape = {"x": column("x", x), "y": column("y", y)}, 1 / inputs.positive("scale", scale)
+    if len(data["x"]) != len(data["y"]) or len(data["x"]) < 3:
+        raise InputError("`x` and `y` must have the same length, of at least 3.")
+    spreads = {name: _varying(name, values - values.mean(), len(values) - 1) for name, values in data.items()}
+    if abs(np.corrcoef(*data.values())[0, 1]) > 1 - 1e-12:
+        raise InputError("`x` and `y` lie exactly on a line, so the Bayes factor is infinite.")
+
+    def build(is_correlated: bool) -> pm.Model:
+        with pm.Model() as model:
+            sd_x, sd_y = (_noise(f"sigma_{name}", spread) for name, spread in spreads.items())
+            mean_x, mean_y = (pm.Flat(f"mean_{name}", initval=values.mean()) for name, values in data.items())
+            pm.Normal("x", mean_x, sd_x, observed=data["x"])
+            if is_correlated:
+                rho = pm.Deterministic("rho", 2 * pm.Beta("half_rho", shape, shape) - 1)
+                mean_y, sd_y = mean_y + rho * sd_y / sd_x * (data["x"] - mean_x), sd_y * pt.sqrt(1 - rho**2)
+            pm.Normal("y", mean_y, sd_y, observed=data["y"])
+        return model
+
+    return Rivals(
+        {"alternative": build(True), "null": build(False)}, ["log_sigma_x", "log_sigma_y", "mean_x", "mean_y"]
+    )
+
+
+def regression_test(
+    predictors: Any, y: Any, *, g: float | None = None, scale: float = 2**0.5 / 4, subsets: bool = False
+) -> Rivals:
+    """Regression against the intercept alone, with slopes ~ Normal(0, g sigma² (XᵀX)⁻¹) on centred predictors.
+
+    By default g has the Zellner-Siow (JZS) prior InverseGamma(1/2, n scale²/2); a number gives Zellner's
+    g-prior. With `subsets`, there is a model for each subset of the columns, for `Comparison.inclusion`.
+    """
+    inputs.same_index(predictors=predictors, y=y)
+    design, data = inputs.finite("predictors", predictors), column("y", y)
+    design = inputs.with_ndim("predictors", design[:, None] if design.ndim == 1 else design, 2)
+    names = [
+        str(name)
+        for name in (
+            predictors.columns
+            if isinstance(predictors, pd.DataFrame)
+            else (f"x{j}" for j in range(design.shape[1]))
+        )
+    ]
+    if len(design) != len(data) or len(data) < len(names) + 2:
+        raise InputError(
+            f"`predictors` has shape {design.shape} and `y` {data.shape}; they need the same rows, two more than the columns."
+        )
+    centred, spread = design - design.mean(0), _varying("y", data - data.mean(), len(data) - 1)
+    lengths = np.linalg.norm(centred, axis=0)
+    if (
+        not lengths.all()
+        or np.linalg.matrix_rank(centred / lengths) < len(names)
+        or len(set(names)) < len(names)
+    ):
+        raise InputError(
+            "A column of `predictors` is constant, repeated, or a combination of the others. The intercept is added for you."
+        )
+    if subsets and len(names) > MAX_SUBSET_PREDICTORS:
+        raise InputError(f"`subsets` takes up to {MAX_SUBSET_PREDICTORS} predictors, not {len(names)}.")
+
+    def build(chosen: list[int]) -> pm.Model:
+        with pm.Model(coords={"predictor": [names[j] for j in chosen]}) as model:
+            mean, sigma = pm.Flat("intercept", initval=data.mean()), _noise("sigma", spread)
+            if chosen:
+                # On orthonormal predictors the prior is independent normals, which sample well.
+                basis, triangle = np.linalg.qr(centred[:, chosen])
+                ratio = (
+                    pm.InverseGamma("g", 0.5, len(data) * inputs.positive("scale", scale) ** 2 / 2)
+                    if g is None
+                    else inputs.positive("g", g)
+                )
+                rotated = pm.Normal(
+                    "rotated_slopes", 0, sigma * ratio**0.5, shape=len(chosen), initval=basis.T @ data
+                )
+                pm.Deterministic("slopes", np.linalg.inv(triangle) @ rotated, dims="predictor")
+                mean = mean + basis @ rotated
+            pm.Normal("y", mean, sigma, observed=data)
+        return model
+
+    sizes = range(len(names), 0, -1) if subsets else [len(names)]
+    models = {
+        " + ".join(names[j] for j in chosen) if subsets else "alternative": build(list(chosen))
+        for size in sizes
+        for chosen in combinations(range(len(names)), size)
+    }
+    return Rivals(models | {"null": build([])}, ["intercept", "log_sigma"])

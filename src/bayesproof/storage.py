@@ -1,0 +1,188 @@
+"""Save a fit and its results in one netCDF file, which ArviZ and xarray open as it is.
+
+docs/saving.md describes the format.
+"""
+
+import json
+import os
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, is_dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesproof.analysis.comparison import Comparison
+from bayesproof.errors import InputError
+from bayesproof.results import Dataset, Evidence
+from bayesproof.verification.derivation import DerivationReport
+from bayesproof.verification.report import Finding, Report
+
+FORMAT_VERSION = 1
+_GROUP = "bayesproof"
+# Only these are ever built from a file.
+_RECORDS = {
+    record.__name__: record for record in (Comparison, Dataset, DerivationReport, Evidence, Finding, Report)
+}
+
+
+@dataclass(frozen=True)
+class Saved:
+    idata: xr.DataTree | None = None
+    evidence: Evidence | None = None
+    comparison: Comparison | None = None
+    report: Report | None = None
+
+
+def _encode(value: Any) -> Any:
+    """JSON for a value. Every object is tagged with its kind, so nothing in users' data can be mistaken for a tag."""
+    if is_dataclass(value) and type(value).__name__ in _RECORDS:
+        return {
+            "record": type(value).__name__,
+            "fields": {f.name: _encode(getattr(value, f.name)) for f in fields(value)},
+        }
+    if isinstance(value, pd.DataFrame):
+        return {
+            "table": [[name, str(column.dtype), _encode(column.tolist())] for name, column in value.items()]
+        }
+    if isinstance(value, np.ndarray):
+        return {"array": _encode(value.ravel().tolist()), "dtype": value.dtype.str, "shape": value.shape}
+    if isinstance(value, Mapping):
+        return {"mapping": [[_encode(key), _encode(item)] for key, item in value.items()]}
+    if isinstance(value, tuple):
+        return {"tuple": _encode(list(value))}
+    if isinstance(value, list):
+        return [_encode(item) for item in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, float) and not np.isfinite(value):
+        return {"float": str(value)}
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    raise InputError(
+        f"A value of type {type(value).__name__} cannot be saved: {value!r}. Convert it to text or numbers."
+    )
+
+
+def _decode(value: Any) -> Any:
+    match value:
+        case list():
+            return [_decode(item) for item in value]
+        case {"record": name, "fields": named}:
+            return _RECORDS[name](**{key: _decode(item) for key, item in named.items()})
+        case {"table": columns}:
+            return pd.DataFrame(
+                {name: pd.Series(_decode(items), dtype=dtype) for name, dtype, items in columns}
+            )
+        case {"array": items, "dtype": dtype, "shape": shape}:
+            return np.fromiter(_decode(items), dtype, len(items)).reshape(shape)
+        case {"mapping": pairs}:
+            return {_decode(key): _decode(item) for key, item in pairs}
+        case {"tuple": items}:
+            return tuple(_decode(items))
+        case {"float": text}:
+            return float(text)
+    return value
+
+
+def _escaped(name: Any) -> str:
+    """netCDF reads a slash as the start of a group."""
+    return str(name).replace("%", "%25").replace("/", "%2F")
+
+
+def _split(dataset: xr.Dataset) -> tuple[xr.Dataset, dict[str, Any]]:
+    """What netCDF can hold, and the rest: attributes, and arrays of Python objects."""
+    odd = {
+        name: (variable.dims, variable.to_numpy(), name in dataset.coords)
+        for name, variable in dataset.variables.items()
+        if variable.dtype == object and not all(isinstance(item, str) for item in variable.to_numpy().flat)
+    }
+    rest = {
+        "attrs": dataset.attrs,
+        "variable_attrs": {name: v.attrs for name, v in dataset.variables.items() if v.attrs},
+        "objects": odd,
+    }
+    plain = dataset.drop_vars(odd).drop_encoding().drop_attrs()
+    plain.attrs = {key: value for key, value in dataset.attrs.items() if isinstance(value, str)}
+    return plain.rename(
+        {name: _escaped(name) for name in {*plain.variables, *plain.dims} if _escaped(name) != name}
+    ), rest
+
+
+def _join(plain: xr.Dataset, rest: dict[str, Any]) -> xr.Dataset:
+    dataset = plain.rename(
+        {name: unquote(str(name)) for name in {*plain.variables, *plain.dims} if unquote(str(name)) != name}
+    )
+    for name, (dims, values, is_coordinate) in rest["objects"].items():
+        dataset = (
+            dataset.assign_coords({name: (dims, values)})
+            if is_coordinate
+            else dataset.assign({name: (dims, values)})
+        )
+    for name, attrs in rest["variable_attrs"].items():
+        dataset[name].attrs = attrs
+    dataset.attrs = rest["attrs"]
+    return dataset.drop_encoding()
+
+
+def save(path: str | os.PathLike[str], *results: Any, **named: Any) -> None:
+    """Write draws, an `Evidence`, a `Comparison` and a `Report`, or any of them, to one file.
+
+    The file is written beside the old one and then takes its place, so a failure leaves the old one whole.
+    """
+    kinds = {"idata": xr.DataTree, "evidence": Evidence, "comparison": Comparison, "report": Report}
+    contents: dict[str, Any] = {}
+    for name, result in [*((None, result) for result in results), *named.items()]:
+        kind = next((key for key, cls in kinds.items() if isinstance(result, cls)), None)
+        if result is not None and (kind is None or kind in contents or name not in (None, kind)):
+            raise InputError(
+                f"A file holds at most one each of {list(kinds)}; it cannot take this {type(result).__name__}."
+            )
+        contents |= {} if kind is None else {kind: result}
+    target = Path(path).resolve()
+    if not contents or target.is_dir() or not target.parent.is_dir():
+        raise InputError(
+            f"Give something to save, and a file name in a folder that exists; the name is {str(path)!r}."
+        )
+    idata, groups, extras = contents.pop("idata", None), {}, None
+    if idata is not None:
+        if _GROUP in idata.children:
+            raise InputError(f"`idata` has a group {_GROUP!r}; read saved files with `bayesproof.load`.")
+        parts = {node.relative_to(idata): _split(node.to_dataset(inherit=False)) for node in idata.subtree}
+        groups, extras = (
+            {key: part[0] for key, part in parts.items()},
+            {key: part[1] for key, part in parts.items()},
+        )
+    text = json.dumps(_encode(contents | {"groups": extras}), allow_nan=False)
+    groups[_GROUP] = xr.Dataset(attrs={"format_version": FORMAT_VERSION, "contents": text})
+    with tempfile.TemporaryDirectory(prefix=".bayesproof-", dir=target.parent) as folder:
+        draft = Path(folder) / "draft.nc"
+        xr.DataTree.from_dict(groups).to_netcdf(draft, engine="h5netcdf")
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+        if target.exists():
+            draft.chmod(target.stat().st_mode)
+        draft.replace(target)
+
+
+def load(path: str | os.PathLike[str]) -> Saved:
+    """Read a file that `save` wrote, wholly into memory. Nothing in it is run."""
+    try:
+        with xr.open_datatree(Path(path), engine="h5netcdf") as tree:
+            version = int(tree[_GROUP].attrs["format_version"])
+            if version > FORMAT_VERSION:
+                raise InputError(f"{path} has format {version}, from a newer bayesproof. Upgrade to read it.")
+            contents = _decode(json.loads(tree[_GROUP].attrs["contents"]))
+            groups = {
+                key: _join((tree if key == "." else tree[key]).to_dataset(inherit=False).load(), rest)
+                for key, rest in (contents["groups"] or {}).items()
+            }
+    except (FileNotFoundError, InputError):
+        raise
+    except (OSError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} was not written by `bayesproof.save`, or is damaged: {error}") from error
+    contents.pop("groups")
+    return Saved(xr.DataTree.from_dict(groups) if groups else None, **contents)

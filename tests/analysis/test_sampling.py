@@ -1,0 +1,109 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import arviz as az
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import special
+
+import bayesproof as bp
+from bayesproof import models
+from bayesproof.analysis.parallel import run_all
+from tests.helpers import Y, basic, model_of
+
+
+def labelled():
+    with pm.Model(coords={"site": list("abc")}) as model:
+        rate = pm.Gamma("rate", 2, 1, dims="site")
+        pm.Deterministic("total", rate.sum())
+        pm.Poisson("y", rate * pm.Data("hours", [1.0, 2, 3], dims="site"), observed=[3, 0, 7], dims="site")
+    return model
+
+
+def test_arviz_takes_the_draws_as_they_are():
+    model = labelled()
+    idata = bp.sample(model, draws=500, chains=2, random_seed=0)
+    assert set(idata.children) == {"posterior", "unconstrained_posterior", "sample_stats", "observed_data", "constant_data"}
+    assert list(az.summary(idata).index) == ["rate[a]", "rate[b]", "rate[c]", "total"]
+    np.testing.assert_allclose(idata.posterior["total"], idata.posterior["rate"].sum("site"))
+    first = idata.unconstrained_posterior["rate_log__"][0, 0].to_numpy()
+    assert float(idata.sample_stats["logp"][0, 0]) == pytest.approx(model.compile_logp(mode="FAST_COMPILE")({"rate_log__": first}))
+    assert idata.posterior["rate"].equals(bp.sample(model, draws=500, chains=2, random_seed=0).posterior["rate"])
+
+
+def test_discrete_variables_use_pymcs_steps():
+    idata = bp.sample(basic(prior=lambda: pm.Bernoulli("mu", 0.5)), chains=2, random_seed=0, progressbar=False)
+    assert float(idata.posterior["mu"].mean()) == pytest.approx(special.expit(Y.sum() - 1.5), abs=0.05)
+
+
+def test_bad_draws_warn():
+    model = model_of(lambda: pm.Normal("y", pm.Flat("a") + pm.Flat("b"), 1, observed=Y))
+    with pytest.warns(bp.ConvergenceWarning, match="not converged on `[ab]`"):
+        idata = bp.sample(model, draws=200, retry=False, random_seed=0)
+    assert idata.posterior.attrs["convergence"] != "ok"
+
+
+@pytest.mark.parametrize(("options", "match"), [({"draws": 0}, "`draws`"), ({"chains": 1.5}, "`chains`"), ({"draws": 10**9}, "more than")])
+def test_bad_options(options, match):
+    with pytest.raises(bp.InputError, match=match):
+        bp.sample(basic(), **options)
+
+
+def test_the_neck_of_a_funnel_is_reached():
+    def declare():
+        pm.Normal("y", pm.Normal("x", 0, pm.LogNormal("sd", 0, 2), shape=3), 1e3, observed=Y)
+
+    logs = np.log(bp.sample(model_of(declare), random_seed=0).posterior["sd"].to_numpy())
+    assert np.quantile(logs, 0.05) == pytest.approx(-2 * 1.645, abs=0.35)
+
+
+YEARS = [1992, 1994, 1996, 1999, 2002, 2004, 2006, 2008]
+EXTREME = {
+    "no heads": lambda: models.coin(0, 10, (0.001, 0.001)),
+    "no tails": lambda: models.coin(10, 0, (0.001, 0.001)),
+    "no tosses": lambda: models.coin(0, 0, (0.001, 0.001)),
+    "pseudo-counts": lambda: models.coin(3, 0, (0.1, 0.1)),
+    "no events": lambda: models.poisson([0, 0, 0], (0.001, 0.001)),
+    "words": lambda: models.multinomial(np.random.default_rng(0).multinomial(60, special.softmax(-np.arange(100) / 6)), 0.01),
+    "raw years": lambda: models.polynomial(YEARS, models.polynomial_data(8)[1], 3, (0, 10**0.5), sigma=1.5**0.5),
+    "far from zero": lambda: models.normal_gamma(np.random.default_rng(0).normal(1e9, 1, 5000), (1e9, 0.5), (2, 3)),
+    "a million": lambda: models.poisson(np.random.default_rng(0).poisson(3, 1_000_000)),
+}
+
+
+@pytest.mark.parametrize("name", EXTREME)
+def test_extreme_models_verify_by_default(name):
+    bp.verify(EXTREME[name](), false_alarm_rate=1e-4, random_seed=0).assert_ok()
+
+
+def rivals():
+    return {"a": basic(), "b": basic(prior=lambda: pm.Normal("mu", 1, 3)), "c": basic(prior=lambda: 0)}
+
+
+def test_executors_give_the_serial_result():
+    distributed = pytest.importorskip("distributed")
+    serial = bp.compare(rivals(), method="bridge", random_seed=0).table
+    with ThreadPoolExecutor(2) as threads:
+        assert bp.compare(rivals(), method="bridge", executor=threads, random_seed=0).table.equals(serial)
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
+        assert bp.compare(rivals(), method="bridge", executor=client.get_executor(), random_seed=0).table.equals(serial)
+
+
+def test_one_failed_fit_loses_no_others():
+    entries = {"stale": (basic(), bp.sample(basic(Y + 1), random_seed=0)), **rivals()}
+    with ThreadPoolExecutor(2) as threads, pytest.raises(bp.BadDrawsError, match="'stale'") as caught:
+        bp.compare(entries, executor=threads)
+    assert set(caught.value.completed) == {"a", "b", "c"}
+
+
+def test_an_interrupt_cancels_the_jobs_that_have_not_begun(tmp_path):
+    def job(index):
+        (tmp_path / str(index)).touch()
+        if index == 0:
+            raise KeyboardInterrupt
+        np.linalg.inv(np.eye(600) + 1)
+
+    with ThreadPoolExecutor(1) as threads, pytest.raises(KeyboardInterrupt):
+        run_all([lambda k=k: job(k) for k in range(200)], threads, "", False)
+    assert len(list(tmp_path.iterdir())) < 100
