@@ -49,8 +49,15 @@ def derivation(declare, slips, **arguments):
 
 def gamma_solution(slip, a, b, events, exposure, constant, **rest):
     shape, rate = a + events, b + exposure
-    evidence = constant + gammaln(shape) - shape * np.log(rate) + ("no prior normaliser" not in slip) * (a * np.log(b) - gammaln(a))
-    return Solution({"v": stats.gamma(shape, scale=rate if "rate for scale" in slip else 1 / rate)}, evidence, **rest)
+    evidence = (
+        constant
+        + gammaln(shape)
+        - shape * np.log(rate)
+        + ("no prior normaliser" not in slip) * (a * np.log(b) - gammaln(a))
+    )
+    return Solution(
+        {"v": stats.gamma(shape, scale=rate if "rate for scale" in slip else 1 / rate)}, evidence, **rest
+    )
 
 
 @derivation(
@@ -71,30 +78,58 @@ def bernoulli(slip, x, a, b):
 
 @derivation(
     lambda x, a, b, trials: pm.Binomial("x", trials, pm.Beta("v", a, b), observed=x),
-    {"no coefficient": CONSTANT, "trials counted once": posterior("beta"), "no prior": posterior("alpha"), "tiny": posterior("alpha")},
+    {
+        "no coefficient": CONSTANT,
+        "trials counted once": posterior("beta"),
+        "no prior": posterior("alpha"),
+        "tiny": posterior("alpha"),
+    },
 )
 def binomial(slip, x, a, b, trials):
     alpha = (1 if "no prior" in slip else a) + x.sum()
     beta = b + (trials - x[-1] if "trials counted once" in slip else (trials - x).sum())
-    coefficient = ("no coefficient" not in slip) * (gammaln(trials + 1) - gammaln(x + 1) - gammaln(trials - x + 1)).sum()
-    return Solution({"v": stats.beta(alpha * (1 + 1e-7 * ("tiny" in slip)), beta)}, coefficient + betaln(alpha, beta) - betaln(a, b))
+    coefficient = ("no coefficient" not in slip) * (
+        gammaln(trials + 1) - gammaln(x + 1) - gammaln(trials - x + 1)
+    ).sum()
+    return Solution(
+        {"v": stats.beta(alpha * (1 + 1e-7 * ("tiny" in slip)), beta)},
+        coefficient + betaln(alpha, beta) - betaln(a, b),
+    )
 
 
 @derivation(
     lambda x, a, b: pm.Geometric("x", pm.Beta("v", a, b), observed=x),
-    {"support from zero": posterior("beta"), "one success": posterior("alpha"), "no prior normaliser": CONSTANT},
+    {
+        "support from zero": posterior("beta"),
+        "one success": posterior("alpha"),
+        "no prior normaliser": CONSTANT,
+    },
 )
 def geometric(slip, x, a, b):
-    alpha, beta = a + (1 if "one success" in slip else len(x)), b + x.sum() - len(x) * ("support from zero" not in slip)
-    return Solution({"v": stats.beta(alpha, beta)}, betaln(alpha, beta) - betaln(a, b) * ("no prior normaliser" not in slip))
+    alpha, beta = (
+        a + (1 if "one success" in slip else len(x)),
+        b + x.sum() - len(x) * ("support from zero" not in slip),
+    )
+    return Solution(
+        {"v": stats.beta(alpha, beta)},
+        betaln(alpha, beta) - betaln(a, b) * ("no prior normaliser" not in slip),
+    )
 
 
 @derivation(
     lambda x, a, b, successes: pm.NegativeBinomial("x", n=successes, p=pm.Beta("v", a, b), observed=x),
-    {"r for nr": posterior("alpha"), "no coefficient": CONSTANT, "binomial coefficient": CONSTANT, "mean for sum": posterior("beta")},
+    {
+        "r for nr": posterior("alpha"),
+        "no coefficient": CONSTANT,
+        "binomial coefficient": CONSTANT,
+        "mean for sum": posterior("beta"),
+    },
 )
 def negative_binomial(slip, x, a, b, successes):
-    alpha, beta = a + successes * (1 if "r for nr" in slip else len(x)), b + (x.mean() if "mean for sum" in slip else x.sum())
+    alpha, beta = (
+        a + successes * (1 if "r for nr" in slip else len(x)),
+        b + (x.mean() if "mean for sum" in slip else x.sum()),
+    )
     r = successes + ("binomial coefficient" in slip)
     coefficient = ("no coefficient" not in slip) * (gammaln(x + r) - gammaln(r) - gammaln(x + 1)).sum()
     return Solution({"v": stats.beta(alpha, beta)}, coefficient + betaln(alpha, beta) - betaln(a, b))
@@ -106,8 +141,19 @@ def negative_binomial(slip, x, a, b, successes):
 )  # fmt: skip
 def poisson(slip, x, a, b):
     p = (1 if "p for 1 - p" in slip else b + len(x)) / (b + len(x) + 1)
-    constant, predictive = -gammaln(x + 1).sum() * ("no factorials" not in slip), {"x": stats.nbinom(a + x.sum(), p)}
-    return gamma_solution(slip, a, b, x.mean() if "mean for sum" in slip else x.sum(), len(x) - ("n - 1" in slip), constant, predictive=predictive)
+    constant, predictive = (
+        -gammaln(x + 1).sum() * ("no factorials" not in slip),
+        {"x": stats.nbinom(a + x.sum(), p)},
+    )
+    return gamma_solution(
+        slip,
+        a,
+        b,
+        x.mean() if "mean for sum" in slip else x.sum(),
+        len(x) - ("n - 1" in slip),
+        constant,
+        predictive=predictive,
+    )
 
 
 @derivation(
@@ -115,17 +161,26 @@ def poisson(slip, x, a, b):
     {"n and sum swapped": posterior("shape|rate"), "rate for scale": posterior("rate"), "n + 1": posterior("shape"), "no prior normaliser": CONSTANT, "predictive scale": ("predictive", "scale")},
 )  # fmt: skip
 def exponential(slip, x, a, b):
-    events, exposure = (x.sum(), len(x)) if "n and sum swapped" in slip else (len(x) + ("n + 1" in slip), x.sum())
+    events, exposure = (
+        (x.sum(), len(x)) if "n and sum swapped" in slip else (len(x) + ("n + 1" in slip), x.sum())
+    )
     predictive = stats.lomax(a + len(x), scale=(b + x.sum()) ** (-1 if "predictive scale" in slip else 1))
     return gamma_solution(slip, a, b, events, exposure, 0, predictive={"x": predictive})
 
 
 @derivation(
     lambda x, a, b, k: pm.Gamma("x", k, pm.Gamma("v", a, b), observed=x),
-    {"n for nk": posterior("shape"), "rate for scale": posterior("rate"), "k for k - 1": CONSTANT, "one gamma function": CONSTANT},
+    {
+        "n for nk": posterior("shape"),
+        "rate for scale": posterior("rate"),
+        "k for k - 1": CONSTANT,
+        "one gamma function": CONSTANT,
+    },
 )
 def gamma(slip, x, a, b, k):
-    constant = (k - ("k for k - 1" not in slip)) * np.log(x).sum() - gammaln(k) * (1 if "one gamma function" in slip else len(x))
+    constant = (k - ("k for k - 1" not in slip)) * np.log(x).sum() - gammaln(k) * (
+        1 if "one gamma function" in slip else len(x)
+    )
     return gamma_solution(slip, a, b, len(x) * (1 if "n for nk" in slip else k), x.sum(), constant)
 
 
@@ -141,20 +196,49 @@ def pareto(slip, x, a, b, least):
 
 @derivation(
     lambda x, a, b, mu: pm.Normal("x", mu, tau=pm.Gamma("v", a, b), observed=x),
-    {"n for n/2": posterior("shape"), "half lost": posterior("rate"), "sample mean": posterior("rate"), "no 2 pi": CONSTANT, "one 2 pi": CONSTANT},
+    {
+        "n for n/2": posterior("shape"),
+        "half lost": posterior("rate"),
+        "sample mean": posterior("rate"),
+        "no 2 pi": CONSTANT,
+        "one 2 pi": CONSTANT,
+    },
 )
 def precision(slip, x, a, b, mu):
     squares = ((x - (x.mean() if "sample mean" in slip else mu)) ** 2).sum()
     constant = -LOG_2PI / 2 * (0 if "no 2 pi" in slip else 1 if "one 2 pi" in slip else len(x))
-    return gamma_solution(slip, a, b, len(x) / (1 if "n for n/2" in slip else 2), squares / (1 if "half lost" in slip else 2), constant)
+    return gamma_solution(
+        slip,
+        a,
+        b,
+        len(x) / (1 if "n for n/2" in slip else 2),
+        squares / (1 if "half lost" in slip else 2),
+        constant,
+    )
 
 
 def normal_solution(slip, z, mu0, sd0, sigma, constant=0):
     n, precision = len(z), 1 / sd0**2 + len(z) / sigma**2
-    mean, sd = (mu0 / sd0**2 * ("prior mean lost" not in slip) + z.sum() / sigma**2) / precision, precision**-0.5
-    evidence = stats.norm.logpdf(z, mean, sigma).sum() + stats.norm.logpdf(mean, mu0, sd0) + np.log(sd) + LOG_2PI / 2
-    shown = sd**2 if "variance for sd" in slip else precision if "precision for sd" in slip else (precision - ("n - 1" in slip) / sigma**2) ** -0.5
-    return {"v": stats.norm(mean, shown)}, evidence + constant + n * LOG_2PI / 2 * ("no 2 pi" in slip), mean, sd
+    mean, sd = (
+        (mu0 / sd0**2 * ("prior mean lost" not in slip) + z.sum() / sigma**2) / precision,
+        precision**-0.5,
+    )
+    evidence = (
+        stats.norm.logpdf(z, mean, sigma).sum() + stats.norm.logpdf(mean, mu0, sd0) + np.log(sd) + LOG_2PI / 2
+    )
+    shown = (
+        sd**2
+        if "variance for sd" in slip
+        else precision
+        if "precision for sd" in slip
+        else (precision - ("n - 1" in slip) / sigma**2) ** -0.5
+    )
+    return (
+        {"v": stats.norm(mean, shown)},
+        evidence + constant + n * LOG_2PI / 2 * ("no 2 pi" in slip),
+        mean,
+        sd,
+    )
 
 
 @derivation(
@@ -164,7 +248,12 @@ def normal_solution(slip, z, mu0, sd0, sigma, constant=0):
 def normal(slip, x, mu0, sd0, sigma):
     marginals, evidence, mean, sd = normal_solution(slip, x, mu0, sd0, sigma)
     predictive = stats.norm(mean, sigma if "plug-in predictive" in slip else np.hypot(sd, sigma))
-    return Solution(marginals, evidence, predictive={"x": predictive}, map={"v": x.mean() if "ml for map" in slip else mean})
+    return Solution(
+        marginals,
+        evidence,
+        predictive={"x": predictive},
+        map={"v": x.mean() if "ml for map" in slip else mean},
+    )
 
 
 @derivation(
@@ -173,7 +262,16 @@ def normal(slip, x, mu0, sd0, sigma):
     sd0=lambda rng, n: rng.uniform(0.2, 0.8), sigma=lambda rng, n: rng.uniform(0.2, 0.8),
 )  # fmt: skip
 def log_normal(slip, x, mu0, sd0, sigma):
-    return Solution(*normal_solution(slip, x if "no logs" in slip else np.log(x), mu0, sd0, sigma, -np.log(x).sum() * ("no jacobian" not in slip))[:2])
+    return Solution(
+        *normal_solution(
+            slip,
+            x if "no logs" in slip else np.log(x),
+            mu0,
+            sd0,
+            sigma,
+            -np.log(x).sum() * ("no jacobian" not in slip),
+        )[:2]
+    )
 
 
 def declare_normal_gamma(x, mu0, kappa, a, b):
@@ -190,23 +288,40 @@ def normal_gamma(slip, x, mu0, kappa, a, b):
     mean, shape = (kappa * mu0 + x.sum()) / k, a + n / 2
     spread, cross = b + n * x.var() / 2, kappa * n * (x.mean() - mu0) ** 2 / (2 * k)
     rate, scale = spread + cross, np.sqrt((spread + cross) / (shape * k))
-    evidence = gammaln(shape) - gammaln(a) + a * np.log(b) - shape * np.log(rate) - n * LOG_2PI / 2 * ("no 2 pi" not in slip)
+    evidence = (
+        gammaln(shape)
+        - gammaln(a)
+        + a * np.log(b)
+        - shape * np.log(rate)
+        - n * LOG_2PI / 2 * ("no 2 pi" not in slip)
+    )
     evidence += np.log(kappa / k) / (-2 if "kappa ratio upside down" in slip else 2)
 
     def log_density(mu, tau):
-        joint = stats.gamma.logpdf(tau, shape, scale=1 / rate) + stats.norm.logpdf(mu, mean, (k * tau) ** -0.5)
+        joint = stats.gamma.logpdf(tau, shape, scale=1 / rate) + stats.norm.logpdf(
+            mu, mean, (k * tau) ** -0.5
+        )
         return joint + np.log(tau) * ("jacobian in joint" in slip)
 
     marginals = {
-        "tau": stats.gamma(shape - ("(n - 1)/2" in slip) / 2, scale=1 / (spread if "cross term lost" in slip else rate)),
-        "mu": stats.t(shape * (1 if "df halved" in slip else 2), mean, scale ** (2 if "scale squared" in slip else 1)),
+        "tau": stats.gamma(
+            shape - ("(n - 1)/2" in slip) / 2, scale=1 / (spread if "cross term lost" in slip else rate)
+        ),
+        "mu": stats.t(
+            shape * (1 if "df halved" in slip else 2), mean, scale ** (2 if "scale squared" in slip else 1)
+        ),
     }
     return Solution(marginals, evidence, log_density)
 
 
 @derivation(
     lambda x, a, least: pm.Uniform("x", 0, pm.Pareto("v", a, least), observed=x),
-    {"prior minimum ignored": posterior("scale"), "data ignored": posterior("scale"), "n - 1": posterior("shape"), "shape ratio lost": CONSTANT},
+    {
+        "prior minimum ignored": posterior("scale"),
+        "data ignored": posterior("scale"),
+        "n - 1": posterior("shape"),
+        "shape ratio lost": CONSTANT,
+    },
 )
 def uniform(slip, x, a, least):
     shape, top = a + len(x), max(least, x.max())
@@ -224,7 +339,9 @@ def multinomial(slip, x, alpha):
     def log_beta(u):
         return (4 * gammaln(u[0]) if "one gamma term" in slip else gammaln(u).sum()) - gammaln(u.sum())
 
-    shown = alpha + x * (np.arange(4) >= ("one category missed" in slip)) - ("pseudo-counts for the mode" in slip)
+    shown = (
+        alpha + x * (np.arange(4) >= ("one category missed" in slip)) - ("pseudo-counts for the mode" in slip)
+    )
     coefficient = (gammaln(x.sum() + 1) - gammaln(x + 1).sum()) * ("no coefficient" not in slip)
     return Solution({"v": stats.dirichlet(shown)}, coefficient + log_beta(alpha + x) - log_beta(alpha))
 
@@ -246,8 +363,18 @@ def multivariate_normal(slip, x, prior, noise):
     inv, normal = np.linalg.inv, stats.multivariate_normal
     covariance = inv(inv(prior) + len(x) * inv(noise))
     mean = covariance @ (inv(prior).sum(1) * ("prior mean lost" not in slip) + inv(noise) @ x.sum(0))
-    evidence = np.sum(normal.logpdf(x, mean, noise)) + normal.logpdf(mean, np.ones(2), prior) - normal.logpdf(mean, mean, covariance)
-    shown = inv(covariance) if "precision for covariance" in slip else inv(inv(prior) + inv(noise)) if "n lost" in slip else covariance
+    evidence = (
+        np.sum(normal.logpdf(x, mean, noise))
+        + normal.logpdf(mean, np.ones(2), prior)
+        - normal.logpdf(mean, mean, covariance)
+    )
+    shown = (
+        inv(covariance)
+        if "precision for covariance" in slip
+        else inv(inv(prior) + inv(noise))
+        if "n lost" in slip
+        else covariance
+    )
     return Solution({"v": normal(mean, shown)}, evidence + len(x) * LOG_2PI / 2 * ("2 pi per row" in slip))
 
 
@@ -263,22 +390,46 @@ def declare_normal_wishart(x, kappa, df, scale):
 )  # fmt: skip
 def normal_wishart(slip, x, kappa, df, scale):
     n, mean = len(x), x.mean(0)
-    scatter, cross = np.linalg.inv(scale) + (x - mean).T @ (x - mean), kappa * n / (kappa + n) * np.outer(mean, mean)
-    evidence = multigammaln((df + n) / 2, 2) - multigammaln(df / 2, 2) + np.log(kappa / (kappa + n)) - n * np.log(np.pi * (1 + ("2 pi for pi" in slip)))
+    scatter, cross = (
+        np.linalg.inv(scale) + (x - mean).T @ (x - mean),
+        kappa * n / (kappa + n) * np.outer(mean, mean),
+    )
+    evidence = (
+        multigammaln((df + n) / 2, 2)
+        - multigammaln(df / 2, 2)
+        + np.log(kappa / (kappa + n))
+        - n * np.log(np.pi * (1 + ("2 pi for pi" in slip)))
+    )
     evidence -= (df * np.linalg.slogdet(scale)[1] + (df + n) * np.linalg.slogdet(scatter + cross)[1]) / 2
-    shown = scatter + cross if "scale not inverted" in slip else np.linalg.inv(scatter + cross * ("cross term lost" not in slip))
+    shown = (
+        scatter + cross
+        if "scale not inverted" in slip
+        else np.linalg.inv(scatter + cross * ("cross term lost" not in slip))
+    )
     return Solution({"precision": stats.wishart(df + n / (2 if "n/2 for n" in slip else 1), shown)}, evidence)
 
 
 @derivation(
-    lambda y, sd0, sigma: pm.Normal("y", np.vander(np.linspace(0.5, 2, len(y)), 2) @ pm.Normal("v", 0, sd0, shape=2), sigma, observed=y),
-    {"noise lost from the mean": posterior("mean"), "sd for variance": posterior("cov"), "determinant lost": CONSTANT},
+    lambda y, sd0, sigma: pm.Normal(
+        "y", np.vander(np.linspace(0.5, 2, len(y)), 2) @ pm.Normal("v", 0, sd0, shape=2), sigma, observed=y
+    ),
+    {
+        "noise lost from the mean": posterior("mean"),
+        "sd for variance": posterior("cov"),
+        "determinant lost": CONSTANT,
+    },
 )
 def regression(slip, y, sd0, sigma):
     design = np.vander(np.linspace(0.5, 2, len(y)), 2)
     covariance = np.linalg.inv(np.eye(2) / sd0**2 + design.T @ design / sigma**2)
     mean = covariance @ design.T @ y / (1 if "noise lost from the mean" in slip else sigma**2)
-    evidence = stats.norm.logpdf(y, design @ mean, sigma).sum() + stats.norm.logpdf(mean, 0, sd0).sum() + LOG_2PI
+    evidence = (
+        stats.norm.logpdf(y, design @ mean, sigma).sum() + stats.norm.logpdf(mean, 0, sd0).sum() + LOG_2PI
+    )
     evidence += np.linalg.slogdet(covariance)[1] / 2 * ("determinant lost" not in slip)
-    shown = np.linalg.inv(np.eye(2) / sd0 + design.T @ design / sigma**2) if "sd for variance" in slip else covariance
+    shown = (
+        np.linalg.inv(np.eye(2) / sd0 + design.T @ design / sigma**2)
+        if "sd for variance" in slip
+        else covariance
+    )
     return Solution({"v": stats.multivariate_normal(mean, shown)}, evidence)

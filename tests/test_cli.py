@@ -28,13 +28,19 @@ if __name__ == "__main__":
 
 def test_list(capsys):
     assert main(["list"]) == 0
-    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == [*models.LECTURES, *models.NON_CONJUGATE]
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == [
+        *models.LECTURES,
+        *models.NON_CONJUGATE,
+    ]
 
 
 def test_names_with_a_seed(capsys, tmp_path):
     outputs = []
     for _ in range(2):
-        assert main(["verify", "coin_biased", "coin_fair", "--seed", "1", "--html", str(tmp_path / "page.html")]) == 0
+        assert (
+            main(["verify", "coin_biased", "coin_fair", "--seed", "1", "--html", str(tmp_path / "page.html")])
+            == 0
+        )
         outputs.append(capsys.readouterr().out)
     assert outputs[0] == outputs[1]
     assert "-5.52545" in outputs[0]
@@ -48,10 +54,16 @@ def test_a_file_as_json(capsys, tmp_path, failures, status, verdict):
     path.write_text(SCRIPT.format(failures=failures))
     assert main(["verify", str(path), "--json", "--seed", "1"]) == status
     reports = json.loads(capsys.readouterr().out)
-    assert {name: report["verdict"] for name, report in reports.items()} == {f"{path}:mine": verdict, f"{path}:other": "pass"}
+    assert {name: report["verdict"] for name, report in reports.items()} == {
+        f"{path}:mine": verdict,
+        f"{path}:other": "pass",
+    }
 
 
-@pytest.mark.parametrize(("content", "words"), [(None, "neither"), ("x = 1", "defines no PyMC model"), ("1 / 0", "ZeroDivisionError")])
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [(None, "neither"), ("x = 1", "defines no PyMC model"), ("1 / 0", "ZeroDivisionError")],
+)
 def test_mistakes_exit_with_2(capsys, tmp_path, content, words):
     if content:
         (tmp_path / "file.py").write_text(content)

@@ -14,21 +14,29 @@ X = [2.1, 3.4, 1.7, 2.9, 4.2]
 def test_the_five_bernoulli_estimators():
     table = est.bernoulli_table(3, 10)
     np.testing.assert_allclose(table["estimate"], [0.3, 0.3, 4 / 11, 3 / 11, 4 / 12])
-    np.testing.assert_allclose((3 + table["added_ones"]) / (10 + table["added_ones"] + table["added_zeros"]), table["estimate"])
+    np.testing.assert_allclose(
+        (3 + table["added_ones"]) / (10 + table["added_ones"] + table["added_zeros"]), table["estimate"]
+    )
 
 
 def test_ml_map_and_bayes_predictives():
     table = est.estimator_table(cj.NormalMean(0.5, 2, 1.5**0.5), X, new=[3])
     np.testing.assert_allclose(table["mu"], [2.86, 2.6953488372093, 2.6953488372093])
-    np.testing.assert_allclose(table["log_predictive"], [-1.12820442059209, -1.152608530922, -1.23306835709805])
-    empty_bin = est.estimator_table(cj.BetaBernoulli(1, 1), cj.Tosses([0, 3, 7], [10, 7, 3]), new=[[1], [0], [1]])
+    np.testing.assert_allclose(
+        table["log_predictive"], [-1.12820442059209, -1.152608530922, -1.23306835709805]
+    )
+    empty_bin = est.estimator_table(
+        cj.BetaBernoulli(1, 1), cj.Tosses([0, 3, 7], [10, 7, 3]), new=[[1], [0], [1]]
+    )
     np.testing.assert_allclose(np.exp(empty_bin["log_predictive"]), [0, 0, 1 / 27])
 
 
 def test_maximum_likelihood():
     np.testing.assert_allclose(est.gaussian_mle(X), [2.86, 0.8024, 1.003, -6.54432256018734])
     np.testing.assert_allclose(est.gaussian_score(X, 2, 1.5), [2.86666666666667, 0.0466666666666668])
-    assert est.gaussian_mle(1e9 + np.array([-1.25, 0.5, 1.375, -0.75, 0.25, 1.125, -0.625]))["variance"] == pytest.approx(0.846938775510204)
+    assert est.gaussian_mle(1e9 + np.array([-1.25, 0.5, 1.375, -0.75, 0.25, 1.125, -0.625]))[
+        "variance"
+    ] == pytest.approx(0.846938775510204)
     assert est.bernoulli_mle([True] * 47 + [False] * 53) == 0.47
     assert est.multinomial_mle(bp.models.lectures.MAIL)["urgent"] == pytest.approx(10 / 130)
 
@@ -47,9 +55,15 @@ def test_a_prior_is_a_virtual_sample():
 
 
 def test_reparameterisation_and_invariance():
-    np.testing.assert_allclose(est.reparameterised(stats.uniform(-1, 3), np.log)([0.5, 1, 4]), [2 / 3, 1 / 3, 1 / 12])
+    np.testing.assert_allclose(
+        est.reparameterised(stats.uniform(-1, 3), np.log)([0.5, 1, 4]), [2 / 3, 1 / 3, 1 / 12]
+    )
     shift, stretch, at = (lambda y: y - 0.3), (lambda y: y / 2), [0.5, 1, 4]
-    assert est.invariance_gap(est.location_prior, shift, at) < 1e-9 > est.invariance_gap(est.scale_prior, stretch, at)
+    assert (
+        est.invariance_gap(est.location_prior, shift, at)
+        < 1e-9
+        > est.invariance_gap(est.scale_prior, stretch, at)
+    )
     assert est.invariance_gap(est.location_prior, stretch, at) == pytest.approx(0.5)
 
 
@@ -74,7 +88,11 @@ def test_sparse_tables_give_every_pair(pseudo_count):
     counts = np.random.default_rng(0).poisson(1.5, (6, 5)) + np.eye(6, 5, dtype=int)
     shares = est.histogram(counts, pseudo_count)
     expected = special.rel_entr(shares[:, None], shares[:4]).sum(-1)
-    np.testing.assert_allclose(est.kl_divergence(sparse.csr_matrix(counts), sparse.coo_array(counts[:4]), pseudo_count), expected, atol=1e-12)
+    np.testing.assert_allclose(
+        est.kl_divergence(sparse.csr_matrix(counts), sparse.coo_array(counts[:4]), pseudo_count),
+        expected,
+        atol=1e-12,
+    )
 
 
 def test_variance_estimators_by_formula_and_by_simulation():
@@ -82,15 +100,33 @@ def test_variance_estimators_by_formula_and_by_simulation():
 
     def simulated(ddof):
         formulas = {"ML": lambda n: est.variance_risk(n, 2, ddof)}
-        return est.sampling_distribution({"ML": np.var}, stats.norm(0, 2**0.5), 2, [5, 20], formulas=formulas, random_seed=0)
+        return est.sampling_distribution(
+            {"ML": np.var}, stats.norm(0, 2**0.5), 2, [5, 20], formulas=formulas, random_seed=0
+        )
 
     assert simulated(0).agrees
     assert not simulated(1).agrees
 
 
 def test_unbiased_is_not_consistent():
-    estimators = {"mean": np.mean, "first": lambda x: x[0], "smoothed": lambda x: (x.sum() + 1) / (len(x) + 2)}
-    formulas = {"mean": lambda n: est.mean_risk(n, 0.21), "smoothed": lambda n: est.bernoulli_risk(n, 0.3, (1, 1))}
-    result = est.sampling_distribution(estimators, lambda rng, n: 1.0 * (rng.random(n) < 0.3), 0.3, [4, 400], formulas=formulas, random_seed=0)
+    estimators = {
+        "mean": np.mean,
+        "first": lambda x: x[0],
+        "smoothed": lambda x: (x.sum() + 1) / (len(x) + 2),
+    }
+    formulas = {
+        "mean": lambda n: est.mean_risk(n, 0.21),
+        "smoothed": lambda n: est.bernoulli_risk(n, 0.3, (1, 1)),
+    }
+    result = est.sampling_distribution(
+        estimators,
+        lambda rng, n: 1.0 * (rng.random(n) < 0.3),
+        0.3,
+        [4, 400],
+        formulas=formulas,
+        random_seed=0,
+    )
     assert result.agrees
-    assert result.miss_probability(0.1).loc[400].to_dict() == pytest.approx({"first": 1, "mean": 0, "smoothed": 0}, abs=0.002)
+    assert result.miss_probability(0.1).loc[400].to_dict() == pytest.approx(
+        {"first": 1, "mean": 0, "smoothed": 0}, abs=0.002
+    )

@@ -31,24 +31,35 @@ FROM_R = {
 @pytest.mark.parametrize("name", FROM_R)
 def test_default_tests_agree_with_r(name):
     build, truth = FROM_R[name]
-    assert bp.compare(build(), random_seed=0).log_bayes_factor("alternative", "null") == pytest.approx(truth, abs=1e-3)
+    assert bp.compare(build(), random_seed=0).log_bayes_factor("alternative", "null") == pytest.approx(
+        truth, abs=1e-3
+    )
 
 
 def test_one_sided_t_test_agrees_with_r():
-    comparison = bp.hypotheses(models.t_test(X, Y, paired=True)["alternative"], "delta > 0", "delta == 0", random_seed=0)
+    comparison = bp.hypotheses(
+        models.t_test(X, Y, paired=True)["alternative"], "delta > 0", "delta == 0", random_seed=0
+    )
     assert comparison.log_bayes_factor("delta > 0", "delta == 0") == pytest.approx(-0.146857147, abs=1e-3)
 
 
 def test_g_prior_over_all_subsets():
     comparison = bp.compare(models.regression_test(pd.DataFrame({"x": X, "z": Z}), Y, g=10, subsets=True))
     unexplained = 1 - np.corrcoef(Z, Y)[0, 1] ** 2
-    assert comparison.log_bayes_factor("z", "null") == pytest.approx(4 * np.log(11) - 4.5 * np.log1p(10 * unexplained))
+    assert comparison.log_bayes_factor("z", "null") == pytest.approx(
+        4 * np.log(11) - 4.5 * np.log1p(10 * unexplained)
+    )
     assert list(comparison.inclusion().index) == ["x", "z"]
 
 
 @pytest.mark.parametrize(
     "labels",
-    [["b", "a", "b"], pd.Series(["b", "a", "b"], index=[7, 8, 9], dtype="string"), pd.Categorical(["b", "a", "b"]), np.array([True, False, True])],
+    [
+        ["b", "a", "b"],
+        pd.Series(["b", "a", "b"], index=[7, 8, 9], dtype="string"),
+        pd.Categorical(["b", "a", "b"]),
+        np.array([True, False, True]),
+    ],
 )
 def test_labels_as_people_hold_them(labels):
     np.testing.assert_allclose(bp.exact(models.categorical(labels)).posterior["p"].alpha, [2, 3])
@@ -56,7 +67,11 @@ def test_labels_as_people_hold_them(labels):
 
 def test_categories_are_matched_by_label():
     model = models.categorical(["b", "a", "b"], {"c": 5, "b": 1, "a": 0.5})
-    assert dict(zip(model.coords["category"], bp.exact(model).posterior["p"].alpha, strict=True)) == {"c": 5, "b": 3, "a": 1.5}
+    assert dict(zip(model.coords["category"], bp.exact(model).posterior["p"].alpha, strict=True)) == {
+        "c": 5,
+        "b": 3,
+        "a": 1.5,
+    }
     counts = models.multinomial({"a": 1, "b": 2}, pd.Series({"b": 10, "a": 20}))
     np.testing.assert_allclose(bp.exact(counts).posterior["p"].alpha, [21, 12])
 
@@ -64,7 +79,7 @@ def test_categories_are_matched_by_label():
 @pytest.mark.parametrize(
     "build",
     [models.bernoulli, models.gaussian_mean, models.gaussian_precision, models.normal_gamma, models.poisson, models.exponential,
-     lambda x: models.binomial(x, x), lambda x: models.categorical(x, categories="ab"), lambda x: models.polynomial(x, x, 1)],
+     lambda x: models.binomial(x, x), lambda x: models.categorical(x, categories=["a", "b"]), lambda x: models.polynomial(x, x, 1)],
 )  # fmt: skip
 def test_empty_data_give_the_prior(build):
     assert bp.exact(build([])).log_evidence == pytest.approx(0, abs=1e-12)
@@ -74,8 +89,12 @@ def test_empty_data_give_the_prior(build):
 def test_one_distribution_serves_several_models():
     prior = pm.Beta.dist(2, 3)
     assert bp.exact(models.coin(1, 1, prior)).posterior["theta"].args == (3, 4)
-    np.testing.assert_allclose(bp.exact(models.bernoulli([[1, 0], [1, 0]], prior)).posterior["theta"].args, [[4, 2], [3, 5]])
-    assert bp.exact(models.coin(1, 1, pm.DiracDelta.dist(0.25))).log_evidence == pytest.approx(stats.binom.logpmf(1, 2, 0.25))
+    np.testing.assert_allclose(
+        bp.exact(models.bernoulli([[1, 0], [1, 0]], prior)).posterior["theta"].args, [[4, 2], [3, 5]]
+    )
+    assert bp.exact(models.coin(1, 1, pm.DiracDelta.dist(0.25))).log_evidence == pytest.approx(
+        stats.binom.logpmf(1, 2, 0.25)
+    )
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 import numpy as np
 import pandas as pd
@@ -88,11 +87,6 @@ def _decode(value: Any) -> Any:
     return value
 
 
-def _escaped(name: Any) -> str:
-    """netCDF reads a slash as the start of a group."""
-    return str(name).replace("%", "%25").replace("/", "%2F")
-
-
 def _split(dataset: xr.Dataset) -> tuple[xr.Dataset, dict[str, Any]]:
     """What netCDF can hold, and the rest: attributes, and arrays of Python objects."""
     odd = {
@@ -107,15 +101,10 @@ def _split(dataset: xr.Dataset) -> tuple[xr.Dataset, dict[str, Any]]:
     }
     plain = dataset.drop_vars(odd).drop_encoding().drop_attrs()
     plain.attrs = {key: value for key, value in dataset.attrs.items() if isinstance(value, str)}
-    return plain.rename(
-        {name: _escaped(name) for name in {*plain.variables, *plain.dims} if _escaped(name) != name}
-    ), rest
+    return plain, rest
 
 
-def _join(plain: xr.Dataset, rest: dict[str, Any]) -> xr.Dataset:
-    dataset = plain.rename(
-        {name: unquote(str(name)) for name in {*plain.variables, *plain.dims} if unquote(str(name)) != name}
-    )
+def _join(dataset: xr.Dataset, rest: dict[str, Any]) -> xr.Dataset:
     for name, (dims, values, is_coordinate) in rest["objects"].items():
         dataset = (
             dataset.assign_coords({name: (dims, values)})

@@ -307,3 +307,10 @@ def test_unreachable_target_is_refused_with_the_estimate(monkeypatch):
     with pytest.raises(bp.UnreliableEstimateError, match="out of reach") as caught:
         bp.evidence(scale_model(), target_se=1e-12, random_seed=0)
     assert_evidence(caught.value.estimate, SCALE_TRUTH)
+
+
+def test_pymcs_own_draws_of_a_prior_that_it_does_not_transform():
+    model = bp.models.coin(14, 11, pm.LogitNormal.dist(0, 1))
+    idata = pm.sample(model=model, chains=2, random_seed=0, quiet=True)
+    truth = log_quad(lambda z: normal(z) * stats.binom.pmf(14, 25, special.expit(z)))
+    assert_evidence(bp.evidence(model, idata, random_seed=0), truth)

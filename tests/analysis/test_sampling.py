@@ -23,16 +23,28 @@ def labelled():
 def test_arviz_takes_the_draws_as_they_are():
     model = labelled()
     idata = bp.sample(model, draws=500, chains=2, random_seed=0)
-    assert set(idata.children) == {"posterior", "unconstrained_posterior", "sample_stats", "observed_data", "constant_data"}
+    assert set(idata.children) == {
+        "posterior",
+        "unconstrained_posterior",
+        "sample_stats",
+        "observed_data",
+        "constant_data",
+    }
     assert list(az.summary(idata).index) == ["rate[a]", "rate[b]", "rate[c]", "total"]
     np.testing.assert_allclose(idata.posterior["total"], idata.posterior["rate"].sum("site"))
     first = idata.unconstrained_posterior["rate_log__"][0, 0].to_numpy()
-    assert float(idata.sample_stats["logp"][0, 0]) == pytest.approx(model.compile_logp(mode="FAST_COMPILE")({"rate_log__": first}))
-    assert idata.posterior["rate"].equals(bp.sample(model, draws=500, chains=2, random_seed=0).posterior["rate"])
+    assert float(idata.sample_stats["logp"][0, 0]) == pytest.approx(
+        model.compile_logp(mode="FAST_COMPILE")({"rate_log__": first})
+    )
+    assert idata.posterior["rate"].equals(
+        bp.sample(model, draws=500, chains=2, random_seed=0).posterior["rate"]
+    )
 
 
 def test_discrete_variables_use_pymcs_steps():
-    idata = bp.sample(basic(prior=lambda: pm.Bernoulli("mu", 0.5)), chains=2, random_seed=0, progressbar=False)
+    idata = bp.sample(
+        basic(prior=lambda: pm.Bernoulli("mu", 0.5)), chains=2, random_seed=0, progressbar=False
+    )
     assert float(idata.posterior["mu"].mean()) == pytest.approx(special.expit(Y.sum() - 1.5), abs=0.05)
 
 
@@ -43,7 +55,10 @@ def test_bad_draws_warn():
     assert idata.posterior.attrs["convergence"] != "ok"
 
 
-@pytest.mark.parametrize(("options", "match"), [({"draws": 0}, "`draws`"), ({"chains": 1.5}, "`chains`"), ({"draws": 10**9}, "more than")])
+@pytest.mark.parametrize(
+    ("options", "match"),
+    [({"draws": 0}, "`draws`"), ({"chains": 1.5}, "`chains`"), ({"draws": 10**9}, "more than")],
+)
 def test_bad_options(options, match):
     with pytest.raises(bp.InputError, match=match):
         bp.sample(basic(), **options)
@@ -64,9 +79,15 @@ EXTREME = {
     "no tosses": lambda: models.coin(0, 0, (0.001, 0.001)),
     "pseudo-counts": lambda: models.coin(3, 0, (0.1, 0.1)),
     "no events": lambda: models.poisson([0, 0, 0], (0.001, 0.001)),
-    "words": lambda: models.multinomial(np.random.default_rng(0).multinomial(60, special.softmax(-np.arange(100) / 6)), 0.01),
-    "raw years": lambda: models.polynomial(YEARS, models.polynomial_data(8)[1], 3, (0, 10**0.5), sigma=1.5**0.5),
-    "far from zero": lambda: models.normal_gamma(np.random.default_rng(0).normal(1e9, 1, 5000), (1e9, 0.5), (2, 3)),
+    "words": lambda: models.multinomial(
+        np.random.default_rng(0).multinomial(60, special.softmax(-np.arange(100) / 6)), 0.01
+    ),
+    "raw years": lambda: models.polynomial(
+        YEARS, models.polynomial_data(8)[1], 3, (0, 10**0.5), sigma=1.5**0.5
+    ),
+    "far from zero": lambda: models.normal_gamma(
+        np.random.default_rng(0).normal(1e9, 1, 5000), (1e9, 0.5), (2, 3)
+    ),
     "a million": lambda: models.poisson(np.random.default_rng(0).poisson(3, 1_000_000)),
 }
 
@@ -87,7 +108,9 @@ def test_executors_give_the_serial_result():
         assert bp.compare(rivals(), method="bridge", executor=threads, random_seed=0).table.equals(serial)
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
-        assert bp.compare(rivals(), method="bridge", executor=client.get_executor(), random_seed=0).table.equals(serial)
+        assert bp.compare(
+            rivals(), method="bridge", executor=client.get_executor(), random_seed=0
+        ).table.equals(serial)
 
 
 def test_one_failed_fit_loses_no_others():

@@ -13,7 +13,11 @@ from tests.helpers import Y, assert_evidence, basic, model_of
 
 def logit_normal_coin(heads, tails, sd=1.0, low=-12, high=12, weight=lambda p: 1):
     def joint(z):
-        return weight(special.expit(z)) * stats.norm.pdf(z, 0, sd) * stats.binom.pmf(heads, heads + tails, special.expit(z))
+        return (
+            weight(special.expit(z))
+            * stats.norm.pdf(z, 0, sd)
+            * stats.binom.pmf(heads, heads + tails, special.expit(z))
+        )
 
     peak = np.clip(np.log((heads + 1) / (tails + 1)), low, high)
     return integrate.quad(joint, low, high, points=[peak, np.clip(0, low, high)], epsabs=0, limit=200)[0]
@@ -36,11 +40,16 @@ def test_a_swapped_prior_beside_the_conjugate_one():
 
 
 def test_with_prior_keeps_dims_and_takes_numbers():
-    model = model_of(lambda: pm.Normal("y", pm.HalfNormal("mu", dims="k", initval=[1, 2, 3]), 1, observed=Y), coords={"k": list("abc")})
+    model = model_of(
+        lambda: pm.Normal("y", pm.HalfNormal("mu", dims="k", initval=[1, 2, 3]), 1, observed=Y),
+        coords={"k": list("abc")},
+    )
     changed = bp.with_prior(model, {"mu": pm.Normal.dist(0, 2)})
     assert changed.named_vars_to_dims["mu"] == ("k",)
     assert bp.exact(changed).log_evidence == pytest.approx(stats.norm.logpdf(Y, 0, 5**0.5).sum())
-    assert bp.exact(bp.with_prior(model, {"mu": 1})).log_evidence == pytest.approx(stats.norm.logpdf(Y, 1).sum())
+    assert bp.exact(bp.with_prior(model, {"mu": 1})).log_evidence == pytest.approx(
+        stats.norm.logpdf(Y, 1).sum()
+    )
     with pytest.raises(bp.InputError, match="shape"):
         bp.with_prior(model, {"mu": pm.Normal.dist([0, 1])})
 
@@ -48,14 +57,22 @@ def test_with_prior_keeps_dims_and_takes_numbers():
 @pytest.mark.parametrize(
     ("prior", "density"),
     [
-        (lambda: pm.Mixture.dist([0.3, 0.7], [pm.Beta.dist(20, 20), pm.Beta.dist(1, 3)]), lambda p: 0.3 * stats.beta.pdf(p, 20, 20) + 0.7 * stats.beta.pdf(p, 1, 3)),
-        (lambda: pm.Truncated.dist(pm.Beta.dist(2, 2), 0.5, 1), lambda p: 2 * stats.beta.pdf(p, 2, 2) * (p > 0.5)),
+        (
+            lambda: pm.Mixture.dist([0.3, 0.7], [pm.Beta.dist(20, 20), pm.Beta.dist(1, 3)]),
+            lambda p: 0.3 * stats.beta.pdf(p, 20, 20) + 0.7 * stats.beta.pdf(p, 1, 3),
+        ),
+        (
+            lambda: pm.Truncated.dist(pm.Beta.dist(2, 2), 0.5, 1),
+            lambda p: 2 * stats.beta.pdf(p, 2, 2) * (p > 0.5),
+        ),
         (lambda: pm.Uniform.dist(0.1, 0.5), lambda p: stats.uniform.pdf(p, 0.1, 0.4)),
     ],
 )
 def test_mixed_and_truncated_priors_have_closed_forms(prior, density):
     def integral(weight, high=1):
-        return integrate.quad(lambda p: weight(p) * density(p) * stats.binom.pmf(3, 12, p), 0, high, points=[0.1, 0.5], epsabs=0)[0]
+        return integrate.quad(
+            lambda p: weight(p) * density(p) * stats.binom.pmf(3, 12, p), 0, high, points=[0.1, 0.5], epsabs=0
+        )[0]
 
     solution, evidence = bp.exact(models.coin(3, 9, prior())), integral(lambda p: 1)
     posterior = solution.posterior["theta"]
@@ -67,15 +84,23 @@ def test_mixed_and_truncated_priors_have_closed_forms(prior, density):
 
 def test_point_hypothesis_far_in_the_tail():
     comparison = bp.hypotheses(models.coin(600, 400), "theta == 0.5")
-    assert np.exp(comparison.log_bayes_factor("unrestricted", "theta == 0.5")) == pytest.approx(1 / (1001 * stats.binom.pmf(600, 1000, 0.5)))
+    assert np.exp(comparison.log_bayes_factor("unrestricted", "theta == 0.5")) == pytest.approx(
+        1 / (1001 * stats.binom.pmf(600, 1000, 0.5))
+    )
 
 
-@pytest.mark.parametrize(("statement", "low", "high"), [("theta < 0.4", 0, 0.4), ("0.55 < theta <= 0.58", 0.55, 0.58)])
+@pytest.mark.parametrize(
+    ("statement", "low", "high"), [("theta < 0.4", 0, 0.4), ("0.55 < theta <= 0.58", 0.55, 0.58)]
+)
 def test_bounds_with_and_without_a_closed_form(statement, low, high):
     exact = np.diff(stats.beta.cdf([low, high], 601, 401))[0] / (high - low)
-    assert_bayes_factor(bp.hypotheses(models.coin(600, 400), statement), statement, "unrestricted", np.log(exact))
+    assert_bayes_factor(
+        bp.hypotheses(models.coin(600, 400), statement), statement, "unrestricted", np.log(exact)
+    )
     ends = special.logit([low, high]).clip(-12)
-    truth = logit_normal_coin(600, 400, 1, *ends) / logit_normal_coin(600, 400) / np.diff(stats.norm.cdf(ends))[0]
+    truth = (
+        logit_normal_coin(600, 400, 1, *ends) / logit_normal_coin(600, 400) / np.diff(stats.norm.cdf(ends))[0]
+    )
     comparison = bp.hypotheses(models.coin(600, 400, pm.LogitNormal.dist(0, 1)), statement, random_seed=0)
     assert_bayes_factor(comparison, statement, "unrestricted", np.log(truth))
 
@@ -88,7 +113,8 @@ def test_orders_equalities_and_derived_quantities():
     truths = (
         stats.norm.logcdf(-9) + np.log(2),
         stats.norm.logcdf(0.5) + np.log(6),
-        stats.multivariate_normal.logpdf(y[1:], cov=np.eye(2) + 1) - stats.norm.logpdf(y[1:], 0, 2**0.5).sum(),
+        stats.multivariate_normal.logpdf(y[1:], cov=np.eye(2) + 1)
+        - stats.norm.logpdf(y[1:], 0, 2**0.5).sum(),
         stats.norm.logpdf(9) - stats.norm.logpdf(9, 0, 2**0.5),
         stats.norm.logsf(0.5) - stats.norm.logsf(2**-0.5),
     )
@@ -96,7 +122,9 @@ def test_orders_equalities_and_derived_quantities():
         assert_bayes_factor(comparison, statement, "unrestricted", truth)
 
 
-@pytest.mark.parametrize("statement", ["theta", "theta != 1", "phi > 0", "theta[0] > 0", "print(1) > 0", "theta > 2", "theta >"])
+@pytest.mark.parametrize(
+    "statement", ["theta", "theta != 1", "phi > 0", "theta[0] > 0", "print(1) > 0", "theta > 2", "theta >"]
+)
 def test_statements_that_make_no_sense(statement):
     with pytest.raises(bp.InputError):
         bp.hypotheses(models.coin(), statement)
@@ -108,20 +136,27 @@ def test_no_bayes_factor_rests_on_an_improper_prior():
 
 
 def test_averaging_and_inclusion():
-    evidences = {name: bp.Evidence(np.log(z), 0, "exact") for name, z in {"a + b": 1, "a": 6, "b": 1, "null": 2}.items()}
+    evidences = {
+        name: bp.Evidence(np.log(z), 0, "exact")
+        for name, z in {"a + b": 1, "a": 6, "b": 1, "null": 2}.items()
+    }
     comparison = bp.compare(evidences)
     assert comparison.inclusion()["probability"].to_dict() == pytest.approx({"a": 0.7, "b": 0.2})
     assert comparison.inclusion().loc["a", "log_bayes_factor"] == pytest.approx(np.log(7 / 3))
     means = dict(zip(evidences, [1.0, 2, 3, 4], strict=True))
     assert comparison.average(means) == pytest.approx(2.4)
     assert comparison.average({k: stats.norm(m) for k, m in means.items()}).var() == pytest.approx(1.84)
-    assert comparison.average({k: np.full(5000, m) for k, m in means.items()}, 0).mean() == pytest.approx(2.4, abs=0.06)
+    assert comparison.average({k: np.full(5000, m) for k, m in means.items()}, 0).mean() == pytest.approx(
+        2.4, abs=0.06
+    )
 
 
 def test_predictions_at_new_inputs():
     x, y = models.polynomial_data(8)
     model = models.polynomial(x, y, 2, (0, 10**0.5), sigma=1.5**0.5)
-    draws = bp.predict(model, at={"design": bp.conjugate.polynomial_design([0.75, 0.75], 2)}, random_seed=0)["y"]
+    draws = bp.predict(model, at={"design": bp.conjugate.polynomial_design([0.75, 0.75], 2)}, random_seed=0)[
+        "y"
+    ]
     assert draws.shape == (4000, 2)
     assert (draws[:, 0].mean(), draws[:, 0].var()) == pytest.approx((0.761384, 1.868065), abs=0.17)
     assert bp.predict(model, random_seed=0)["y"].shape == (4000, 8)
@@ -133,15 +168,21 @@ def test_occam_penalty_is_the_divergence_from_the_prior():
 
 
 def test_the_lectures_bayes_factor_against_prior_strength():
-    result = bp.sensitivity(lambda a: models.coin(prior=(a, a)), np.geomspace(0.5, 1000, 12), against=models.coin(prior=0.5))
-    assert (result.optimum, np.exp(result.maximum)) == pytest.approx((40.2100773832419, 2.33448863904403), rel=1e-5)
+    result = bp.sensitivity(
+        lambda a: models.coin(prior=(a, a)), np.geomspace(0.5, 1000, 12), against=models.coin(prior=0.5)
+    )
+    assert (result.optimum, np.exp(result.maximum)) == pytest.approx(
+        (40.2100773832419, 2.33448863904403), rel=1e-5
+    )
     assert result.crossings == pytest.approx((2.46774899148001,))
     assert result.table["theta mean"].iloc[-1] == pytest.approx(0.507111111111111)
 
 
 def test_fifty_priors_from_a_few_fits():
     grid = np.geomspace(0.02, 5, 50)
-    table = bp.sensitivity(lambda sd: models.coin(prior=pm.LogitNormal.dist(0, sd)), grid, random_seed=0).table
+    table = bp.sensitivity(
+        lambda sd: models.coin(prior=pm.LogitNormal.dist(0, sd)), grid, random_seed=0
+    ).table
     errors = table["log_evidence"] - np.log([logit_normal_coin(141, 109, sd) for sd in grid])
     assert errors.abs().max() < 0.01
     assert (errors.abs() < 4.5 * table["se"]).all()
@@ -149,7 +190,10 @@ def test_fifty_priors_from_a_few_fits():
 
 
 def test_bayes_factor_as_the_data_arrive():
-    result = bp.sequential(lambda x: {"biased": models.bernoulli(x), "fair": models.bernoulli(x, 0.5)}, pd.Series([1, 1, 1, 1, 0]))
+    result = bp.sequential(
+        lambda x: {"biased": models.bernoulli(x), "fair": models.bernoulli(x, 0.5)},
+        pd.Series([1, 1, 1, 1, 0]),
+    )
     found = np.exp(result.table.query("model == 'biased'")["log_bayes_factor"])
     np.testing.assert_allclose(found, [1, 4 / 3, 2, 3.2, 32 / 30])
 
@@ -157,7 +201,11 @@ def test_bayes_factor_as_the_data_arrive():
 def table_of_groups():
     rng = np.random.default_rng(0)
     site = pd.Categorical(rng.choice(["b", "a", None], 40), ["b", "unused", "a"])
-    columns = {"hit": pd.array(rng.random(40) < 0.3, "boolean"), "k": pd.array(rng.poisson(2, 40), "Int64"), "t": rng.uniform(0.5, 2, 40)}
+    columns = {
+        "hit": pd.array(rng.random(40) < 0.3, "boolean"),
+        "k": pd.array(rng.poisson(2, 40), "Int64"),
+        "t": rng.uniform(0.5, 2, 40),
+    }
     return pd.DataFrame({"site": site, **columns, "n": 12, "x": rng.normal(size=40)})
 
 
@@ -166,29 +214,64 @@ def table_of_groups():
     [
         ("bernoulli", "hit", {}, lambda rows, prior: models.bernoulli(rows.hit, prior)),
         ("binomial", "k", {"trials": "n"}, lambda rows, prior: models.binomial(rows.k, rows.n, prior)),
-        ("poisson", "k", {"exposure": "t"}, lambda rows, prior: models.poisson(rows.k, prior, exposure=rows.t)),
+        (
+            "poisson",
+            "k",
+            {"exposure": "t"},
+            lambda rows, prior: models.poisson(rows.k, prior, exposure=rows.t),
+        ),
         ("exponential", "t", {}, lambda rows, prior: models.exponential(rows.t, prior)),
-        ("gaussian_mean", "x", {"sigma": "t"}, lambda rows, prior: models.gaussian_mean(rows.x, rows.t, prior)),
-        ("gaussian_precision", "x", {"mu": 1}, lambda rows, prior: models.gaussian_precision(rows.x, 1, prior)),
+        (
+            "gaussian_mean",
+            "x",
+            {"sigma": "t"},
+            lambda rows, prior: models.gaussian_mean(rows.x, rows.t, prior),
+        ),
+        (
+            "gaussian_precision",
+            "x",
+            {"mu": 1},
+            lambda rows, prior: models.gaussian_precision(rows.x, 1, prior),
+        ),
     ],
 )
 def test_groups_agree_with_one_model_each(likelihood, value, known, build):
     data = table_of_groups()
-    same = {"b": stats.beta(2, 3), "gaussian_mean": stats.norm(2, 3)}.get("b" if likelihood[0] == "b" else likelihood, stats.gamma(2, scale=1 / 3))
-    exact, numeric = (bp.by_group(data, "site", value, likelihood, prior=prior, null=0.4, **known) for prior in ((2, 3), same))
+    same = {"b": stats.beta(2, 3), "gaussian_mean": stats.norm(2, 3)}.get(
+        "b" if likelihood[0] == "b" else likelihood, stats.gamma(2, scale=1 / 3)
+    )
+    exact, numeric = (
+        bp.by_group(data, "site", value, likelihood, prior=prior, null=0.4, **known)
+        for prior in ((2, 3), same)
+    )
     assert exact["n"].sum() == 40
     solution, null = (bp.exact(build(data[data.site == "a"], prior)) for prior in ((2, 3), 0.4))
     (posterior,) = solution.posterior.values()
-    expected = posterior.mean(), posterior.ppf(0.025), solution.log_evidence, solution.log_evidence - null.log_evidence
-    assert tuple(exact.loc["a", ["mean", "lower", "log_evidence", "log_bayes_factor"]]) == pytest.approx(expected)
-    for column, tolerance in {"mean": 1e-6, "sd": 1e-6, "log_evidence": 1e-6, "lower": 3e-3, "upper": 3e-3}.items():
+    expected = (
+        posterior.mean(),
+        posterior.ppf(0.025),
+        solution.log_evidence,
+        solution.log_evidence - null.log_evidence,
+    )
+    assert tuple(exact.loc["a", ["mean", "lower", "log_evidence", "log_bayes_factor"]]) == pytest.approx(
+        expected
+    )
+    for column, tolerance in {
+        "mean": 1e-6,
+        "sd": 1e-6,
+        "log_evidence": 1e-6,
+        "lower": 3e-3,
+        "upper": 3e-3,
+    }.items():
         np.testing.assert_allclose(numeric[column], exact[column], atol=tolerance)
 
 
 def test_groups_under_a_prior_that_conflicts_with_the_data():
     data = pd.DataFrame({"g": [0, 1, 2], "x": [0.1, 30, 4.0], "sd": [1e-4, 0.1, 1]})
     table = bp.by_group(data, "g", "x", "gaussian_mean", prior=pm.Cauchy.dist(0, 0.01), sigma="sd")
-    np.testing.assert_allclose(table["log_evidence"], np.log(special.voigt_profile(data.x, data.sd, 0.01)), atol=1e-5)
+    np.testing.assert_allclose(
+        table["log_evidence"], np.log(special.voigt_profile(data.x, data.sd, 0.01)), atol=1e-5
+    )
 
 
 @pytest.mark.parametrize(

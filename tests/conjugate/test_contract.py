@@ -120,16 +120,23 @@ def part(case, rows):
 
 
 def test_every_family_has_a_case():
-    families = {f for f in vars(cj).values() if inspect.isclass(f) and issubclass(f, Family) and f is not Family}
+    families = {
+        f for f in vars(cj).values() if inspect.isclass(f) and issubclass(f, Family) and f is not Family
+    }
     assert families == {type(case.prior) for case in CASES}
 
 
 @each_family
 def test_bayes_rule(case):
-    posterior, evidence = case.prior.update(case.data, **case.known), case.prior.log_evidence(case.data, **case.known)
+    posterior, evidence = (
+        case.prior.update(case.data, **case.known),
+        case.prior.log_evidence(case.data, **case.known),
+    )
     for point in rows_of(posterior.draw(8, 0)):
         assert case.prior.log_density(point) == pytest.approx(case.log_prior(**point), abs=1e-10)
-        assert case.log_prior(**point) + log_likelihood(case, point) - posterior.log_density(point) == pytest.approx(evidence, abs=1e-10)
+        assert case.log_prior(**point) + log_likelihood(case, point) - posterior.log_density(
+            point
+        ) == pytest.approx(evidence, abs=1e-10)
 
 
 @each_family
@@ -197,7 +204,10 @@ def test_missing_values_are_named(case):
 
 @each_family
 def test_is_recognised_in_pymc(case):
-    solution, posterior = bp.exact(model_of(lambda: case.declare(case.data))), case.prior.update(case.data, **case.known)
+    solution, posterior = (
+        bp.exact(model_of(lambda: case.declare(case.data))),
+        case.prior.update(case.data, **case.known),
+    )
     point = rows_of(posterior.draw(1, 5))[0]
     assert solution.log_evidence == pytest.approx(case.prior.log_evidence(case.data, **case.known), abs=1e-10)
     assert solution.log_density(point) == pytest.approx(posterior.log_density(point), abs=1e-9)
@@ -205,7 +215,11 @@ def test_is_recognised_in_pymc(case):
         np.testing.assert_allclose(solution.map[name], value)
 
 
-@pytest.mark.parametrize("case", CASES[2:4] + CASES[8:10] + CASES[12:13] + CASES[14:15] + CASES[17:], ids=lambda case: type(case.prior).__name__)
+@pytest.mark.parametrize(
+    "case",
+    CASES[2:4] + CASES[8:10] + CASES[12:13] + CASES[14:15] + CASES[17:],
+    ids=lambda case: type(case.prior).__name__,
+)
 def test_sampling_agrees_for_the_families_beyond_the_lectures(case):
     bp.verify(model_of(lambda: case.declare(case.data)), false_alarm_rate=1e-4, random_seed=0).assert_ok()
 
@@ -227,12 +241,22 @@ def test_priors_broadcast():
     np.testing.assert_allclose(cj.BetaBernoulli(strengths, strengths).log_evidence(141, trials=250), expected)
 
 
-@pytest.mark.parametrize("held", [[True, False, True], pd.Series([1, 0, 1], dtype="Int8"), pd.Series([True, False, True], dtype="boolean"), pd.Categorical([1, 0, 1])])
+@pytest.mark.parametrize(
+    "held",
+    [
+        [True, False, True],
+        pd.Series([1, 0, 1], dtype="Int8"),
+        pd.Series([True, False, True], dtype="boolean"),
+        pd.Categorical([1, 0, 1]),
+    ],
+)
 def test_data_as_people_hold_it(held):
     assert cj.BetaBernoulli(1, 1).log_evidence(held) == pytest.approx(np.log(1 / 12))
 
 
-@pytest.mark.parametrize("prior", [cj.NormalMean(0, np.inf, 1), cj.NormalGamma.invariant(), cj.NormalPrecision(0, 0)])
+@pytest.mark.parametrize(
+    "prior", [cj.NormalMean(0, np.inf, 1), cj.NormalGamma.invariant(), cj.NormalPrecision(0, 0)]
+)
 def test_improper_priors_have_a_predictive_but_no_evidence(prior):
     assert np.isfinite(prior.update(REALS).predictive().logpdf(0))
     with pytest.raises(bp.ImproperPriorError):

@@ -5,6 +5,7 @@ tanh-sinh rule crowds its nodes at the ends of each piece, so a peak of any widt
 """
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -86,7 +87,7 @@ def _nodes(low: float, cuts: Array, high: float, count: int) -> tuple[Array, Arr
         [],
     )
     with np.errstate(divide="ignore"):
-        for a, b in zip(edges, edges[1:], strict=False):
+        for a, b in pairwise(edges):
             if np.isinf(a[0]) or np.isinf(b[0]):
                 sign, end = (-1, b) if np.isinf(a[0]) else (1, a)
                 pieces.append(
@@ -108,7 +109,8 @@ def _summarise(x: Array, log_mass: Array, levels: Array, count: int) -> Array:
     # Against the rule with every other node, plus whatever lies at the outermost nodes.
     error = np.abs(2 * by_piece[:, ::2].sum(1) - by_piece.sum(1)).sum(0) + 10 * (mass[0] + mass[-1]) + 1e-12
     mean = (mass * x).sum(0)
-    cumulative, columns = mass.cumsum(0) - mass / 2, np.arange(mass.shape[1])
+    # The trapezoid rule with its first Euler-Maclaurin correction.
+    cumulative, columns = mass.cumsum(0) - mass / 2 - np.gradient(mass, axis=0) / 12, np.arange(mass.shape[1])
     # Nearly linear in x on the normal scale, so interpolation there is accurate.
     scores, quantiles = special.ndtri(cumulative.clip(1e-15, 1 - 1e-15)), []
     for level in special.ndtri(levels):

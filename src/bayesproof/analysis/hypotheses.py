@@ -5,6 +5,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -219,21 +220,17 @@ def _fix(declared: Declared, equalities: list[_Pair]) -> Declared:
             declared = Declared(editing.with_prior(declared.model, {free.name: number}))
             continue
 
-        def edit(
-            look_up: Callable[[str], Variable], element: Element = element, value: ast.expr = value
-        ) -> Variable:
-            whole, new = (
-                look_up(element.free.name),
-                _evaluate(value, lambda name: look_up(declared.model.name_for(name))),
-            )
-            return (
-                pt.set_subtensor(whole[element.index], new)
-                if element.index
-                else pt.broadcast_to(new, element.free.shape)
-            )
-
-        declared = Declared(editing.rewired(declared, free, edit))
+        declared = Declared(editing.rewired(declared, free, partial(_assigned, element, value)))
     return declared
+
+
+def _assigned(element: Element, value: ast.expr, look_up: Callable[[str], Variable]) -> Variable:
+    whole, new = look_up(element.free.name), _evaluate(value, look_up)
+    return (
+        pt.set_subtensor(whole[element.index], new)
+        if element.index
+        else pt.broadcast_to(new, element.free.shape)
+    )
 
 
 def _restrict(

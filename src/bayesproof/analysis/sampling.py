@@ -117,7 +117,7 @@ def sample_by_pymc(
         raise KeyboardInterrupt
     fault = convergence_fault(declared, from_tree(declared, idata), statistic(idata, "diverging"))
     posterior = idata["posterior"].to_dataset().assign_attrs(convergence=fault or "ok")
-    if transformed := [f.value_name for f in declared.free if f.transform is not None]:
+    if transformed := [f.value_name for f in declared.free if f.transform and f.value_name in posterior]:
         idata["unconstrained_posterior"] = posterior[transformed]
     idata["posterior"] = posterior.drop_vars(transformed)
     return idata

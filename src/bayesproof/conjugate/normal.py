@@ -108,7 +108,7 @@ class NormalMean(Family[Moments]):
         return self.marginals()["mu"].logpdf(point["mu"])
 
     def centre(self) -> Point:
-        return {"mu": self.mean}
+        return {"mu": self.mean, "tau": self.noise_sd**-2.0}
 
     def mode(self) -> Point:
         return {"mu": np.where(np.isfinite(self.sd), self.mean, np.nan)[()]}

@@ -31,13 +31,13 @@ _CONCENTRATIONS = {"Beta": 2, "Dirichlet": 1, "Gamma": 1, "InvGamma": 1}
 def non_centred(density: Density, draws: Array) -> Density:
     """Measure an effect in units of its group's scale, wherever the draws show that it follows that scale.
 
-    `draws` are rows of the model's unconstrained values; `density` must be in those coordinates.
+    `draws` are rows of the model's unconstrained values.
     """
     declared, found = density.declared, []
     rows = declared.split(draws[:: max(1, len(draws) // 1000)])
     for free in density.free:
         location, scale, transforms = _LOCATION_SCALE.get(family(free.rv), (None, 0, ["none"]))
-        if free.transform_names != transforms:
+        if free.transform_names != transforms or free.value not in density.parameters:
             continue
         arguments = parameters(free.rv) or free.rv.owner.inputs
         if not declared.used_by(arguments[scale]) or not set(declared.parents(free.rv)) <= set(density.free):
@@ -56,6 +56,12 @@ def non_centred(density: Density, draws: Array) -> Density:
         follows &= size.std(0) > 0.3
         if follows.any():
             chosen = declared.new_input(follows)
+            current = {
+                f.value: value
+                for f, value in zip(density.free, density.values, strict=True)
+                if value is not f.value
+            }
+            centre, width = substitute([centre, width], current)
             found.append((free, pt.switch(chosen, centre, 0.0), pt.switch(chosen, width, 1.0)))
     if not found:
         return density
@@ -119,7 +125,9 @@ def compressed_tails(density: Density, variables: list[Free]) -> Density:
         chosen[density.slices[free]] = True
     slopes = plain.compiled(knee + np.outer([-30.0, 30.0], chosen))[1]
     assert slopes is not None
-    left, right = chosen & (np.abs(slopes) < 0.9)
+    is_long = chosen & (np.abs(slopes) < 0.9)
+    # With no cliff on either side, compressing both tails would open a valley between them.
+    left, right = is_long & ~is_long.all(0)
     return _warped(density, variables, references, knee * chosen, left.astype(float), right.astype(float))
 
 

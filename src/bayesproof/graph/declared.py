@@ -13,7 +13,7 @@ import pytensor.tensor as pt
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.distributions.distribution import SymbolicRandomVariable, support_point
 from pymc.distributions.simulator import SimulatorRV
-from pymc.distributions.transforms import _default_transform
+from pymc.distributions.transforms import _default_transform, logodds
 from pymc.logprob.abstract import _logprob_helper
 from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.utils import replace_rvs_by_values
@@ -71,12 +71,17 @@ def family(rv: Variable) -> str:
     """The distribution's name, such as "Normal"."""
     # These get a class of their own for each variable.
     if isinstance(rv.owner.op, CustomDistRV | CustomSymbolicDistRV):
-        return "CustomDist"
+        return "LogitNormal" if type(rv.owner.op).__name__ == "LogitNormal" else "CustomDist"
     return (
         "Simulator"
         if isinstance(rv.owner.op, SimulatorRV)
         else type(rv.owner.op).__name__.strip("_").removesuffix("RV")
     )
+
+
+def own_transform(rv: Variable) -> Any:
+    """The one that covers the distribution's whole support. PyMC gives LogitNormal none, and NUTS then hits its walls."""
+    return logodds if family(rv) == "LogitNormal" else _default_transform(rv.owner.op, rv)
 
 
 def as_tensors(graphs: Sequence[Variable]) -> list[Variable]:
@@ -212,20 +217,25 @@ class Declared:
         position = {node: i for i, node in enumerate(toposort([self._copy[rv] for rv in model.free_RVs]))}
         values = {}
         for original in sorted(model.free_RVs, key=lambda rv: position[self._copy[rv].owner]):
-            rv, transform = self._copy[original], model.rvs_to_transforms[original]
+            rv, transform = self._copy[original], self._transform(original)
             value = _initial_value(rv, transform, model.rvs_to_initial_values.get(original), state)
             values[original] = value
         for original in model.free_RVs:
             rv, value, offset = self._copy[original], values[original], sum(map(len, start))
             variable = pt.TensorType(rv.dtype, value.shape)()
-            names = model.rvs_to_values[original].name
+            transform, names = self._transform(original), model.rvs_to_values[original].name
+            if transform is not model.rvs_to_transforms[original]:
+                names = f"{names}_{transform.name}__"
             columns = slice(offset, offset + value.size)
-            transform = model.rvs_to_transforms[original]
             free.append(
                 Free(original.name, rv, transform, variable, names, state[rv].shape, value.shape, columns)
             )
             start.append(value.ravel().astype(float))
         return free, np.concatenate(start)
+
+    def _transform(self, rv: Variable) -> Any:
+        transform = self.model.rvs_to_transforms[rv]
+        return own_transform(rv) if transform is None and family(rv) == "LogitNormal" else transform
 
     @property
     def size(self) -> int:
@@ -344,7 +354,7 @@ class Declared:
         """The variable's transforms other than its distribution's own. Any of them may cut its support."""
         if free.transform is None:
             return []
-        default, first = _default_transform(free.rv.owner.op, free.rv), free.transforms[0]
+        default, first = own_transform(free.rv), free.transforms[0]
         is_default = type(first) is type(default)
         if is_default and first.name == "interval":
             ends = [t.backward(pt.full(free.shape, 0.3), *free.rv.owner.inputs) for t in (default, first)]
@@ -386,9 +396,7 @@ def _may_vary(node: Apply, position: int, constants: Evaluation) -> bool:
         wanted = value.size != 1 or (arithmetic and abs(value.item()) not in (0, 1))
     else:
         wanted = isinstance(op, Dot | Blockwise | AdvancedSubtensor) and constants[variable].size > 1
-        wanted = wanted or (
-            is_float and isinstance(op, SymbolicRandomVariable) and not isinstance(op, CustomSymbolicDistRV)
-        )
+        wanted = wanted or (is_float and isinstance(op, SymbolicRandomVariable))
     # An infinite bound decides which transform a variable gets.
     return bool(wanted and not (constants[variable].size == 1 and np.isinf(constants[variable])))
 

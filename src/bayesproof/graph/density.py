@@ -124,7 +124,15 @@ class Density:
 
     @cached_property
     def compiled(self) -> Compiled:
-        return Compiled(Structure(self.output, self.parameters, self.declared.given))
+        compiled = Compiled(Structure(self.output, self.parameters, self.declared.given))
+        values, gradients = compiled(
+            np.random.default_rng(0).normal(0, 0.3, (3, compiled.size))
+            + self.from_model(self.declared.start[None])
+        )
+        if gradients is not None and np.isfinite(values).any() and np.isnan(gradients).any(1).all():
+            # A hyperparameter such as a skew of 0 can make 0 × inf in a branch that PyMC would have folded away.
+            return Compiled(Structure(self.output, self.parameters, self.declared.given, fold_scalars=True))
+        return compiled
 
     def starts(self, rng: np.random.Generator, count: int = 64) -> Array:
         """Points scattered about the initial one, at which the density and its gradient are finite."""

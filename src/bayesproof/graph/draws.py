@@ -168,6 +168,16 @@ def check_origin(declared: Declared, idata: xr.DataTree, draws: Array) -> None:
         chosen = np.linspace(0, stored.size - 1, count).astype(int)
         rows = declared.split(draws.reshape(stored.size, -1)[chosen])
         ours = sum(evaluate_rows([term.sum() for term in declared.terms.values()], declared.given, rows))
+        # Where we add a transform that PyMC lacks, its sampler's density has no Jacobian for it.
+        added = [
+            f
+            for f in declared.free
+            if f.transform and f.transform is not declared.model.rvs_to_transforms[declared.model[f.name]]
+        ]
+        if added and idata["posterior"].attrs.get("inference_library") != "bayesproof":
+            ours = ours - sum(
+                evaluate_rows([f.transform.log_jac_det(f.value).sum() for f in added], {}, rows)
+            )
         theirs = stored.ravel()[chosen].astype(float)
         if np.isfinite(ours).all() and np.isfinite(theirs).all() and theirs.std() > 0:
             # Some samplers store the negative. A constant offset does not change the posterior.

@@ -162,7 +162,11 @@ def _gamma_like(
 
 
 def _beta(y: Array, fixed: Callable[[Variable], Array], a: Variable, b: Variable) -> Form:
-    powers = [Power(a, 0.0, -np.log(y)), Power(b, 0.0, -np.log1p(-y)), Power(pt.exp(-pt.betaln(a, b)), 1.0)]
+    powers = [
+        Power(a, 0.0, -np.log(y)),
+        Power(b, 0.0, -np.log1p(-y)),
+        Power(pt.exp(pt.gammaln(a + b) - pt.gammaln(a) - pt.gammaln(b)), 1.0),
+    ]
     return Form(y.shape, powers, constant=lambda: -np.log(y) - np.log1p(-y))
 
 

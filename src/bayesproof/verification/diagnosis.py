@@ -115,6 +115,10 @@ class _Family:
         yield got
         with np.errstate(all="ignore"):
             yield from (1 / got, np.sqrt(got), got**2, got**-0.5, got[::-1], got + 1, np.abs(got) + 1)
+        inverses = {
+            name: np.linalg.pinv(value) if value.ndim == 2 else value for name, value in self.values.items()
+        }
+        yield np.array([inverses[self.entries[i][0]][self.entries[i][1]] for i in chosen])
         if rows.ndim == 1:
             yield np.where([self.entries[i][0] in _REAL for i in chosen], np.median(rows), got)
             yield np.where([self.entries[i][0] == "scale" for i in chosen], np.abs(rows).min(), got)

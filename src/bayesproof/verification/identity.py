@@ -242,7 +242,8 @@ def _check_alone(
     if free.shape and not claimed.event_ndim and claimed.remake:
         name, claimed, values, joint = _worst_element(declared, claimed, free, joint)
         residual = _spread(joint, claimed.total(values))[2]
-    _keep_residual(outcome, {name: values}, residual - np.nanmedian(residual))
+    finite = residual[np.isfinite(residual)]
+    _keep_residual(outcome, {name: values}, residual - (np.median(finite) if len(finite) else 0))
     n, slack = (
         observation_count(declared),
         10 * _SLACK * float(joint.tolerance[np.isfinite(joint.values)].max()),

@@ -112,17 +112,13 @@ class PrecisionMatrix:
                 raise NotConjugateError(
                     f"`{observed.name}` must have exactly `{free.name}` as its precision, and the prior's mean."
                 )
-            rows.append(
-                (observed.data - (0 if means else fixed(declared, observed.name, [mean])[0])).reshape(
-                    -1, width
-                )
-            )
+            rows.append((observed.data - (0 if means else self._at(mean, observed.name))).reshape(-1, width))
         data = np.vstack(rows)
         self._keys = {f.name: key for f, key in zip(self.free, ("precision", "mu"), strict=False)}
         if means:
             mean, covariance = parameters(means[0].rv)
             prior = NormalWishart(
-                fixed(declared, means[0].name, [mean])[0],
+                self._at(mean, means[0].name),
                 1 / self._multiple(covariance, means[0].name),
                 df,
                 root @ root.T,
@@ -141,6 +137,7 @@ class PrecisionMatrix:
             self.log_integral = float(fit - self.log_density({free.name: centre["precision"]}))
 
     def _at(self, graph: Variable, name: str) -> Array:
+        """At one trial point. If a constant turns out to vary, the certificate fails."""
         atoms = Atoms(self._declared)
         return Probe(atoms, graph, name)(atoms.from_natural(self._trial)[0])
 
