@@ -62,9 +62,18 @@ def gamma_solution(slip, a, b, events, exposure, constant, **rest):
 
 @derivation(
     lambda x, a, b: pm.Bernoulli("x", pm.Beta("v", a, b), observed=x),
-    {"n for failures": posterior("beta"), "exponent for parameter": posterior("alpha"), "swapped": posterior("alpha|beta"), "coefficient added": CONSTANT, "no prior normaliser": CONSTANT, "mean for mode": ("map", "map"), "prior predictive": ("predictive", "p")},
-    a=lambda rng, n: 1 + rng.uniform(0.1, 5), b=lambda rng, n: 1 + rng.uniform(0.1, 5),
-)  # fmt: skip
+    {
+        "n for failures": posterior("beta"),
+        "exponent for parameter": posterior("alpha"),
+        "swapped": posterior("alpha|beta"),
+        "coefficient added": CONSTANT,
+        "no prior normaliser": CONSTANT,
+        "mean for mode": ("map", "map"),
+        "prior predictive": ("predictive", "p"),
+    },
+    a=lambda rng, n: 1 + rng.uniform(0.1, 5),
+    b=lambda rng, n: 1 + rng.uniform(0.1, 5),
+)
 def bernoulli(slip, x, a, b):
     s, n = x.sum(), len(x)
     alpha, beta = a + s - ("exponent for parameter" in slip), b + n - s * ("n for failures" not in slip)
@@ -137,8 +146,15 @@ def negative_binomial(slip, x, a, b, successes):
 
 @derivation(
     lambda x, a, b: pm.Poisson("x", pm.Gamma("v", a, b), observed=x),
-    {"rate for scale": posterior("rate"), "n - 1": posterior("rate"), "mean for sum": posterior("shape"), "no factorials": CONSTANT, "no prior normaliser": CONSTANT, "p for 1 - p": ("predictive", "p")},
-)  # fmt: skip
+    {
+        "rate for scale": posterior("rate"),
+        "n - 1": posterior("rate"),
+        "mean for sum": posterior("shape"),
+        "no factorials": CONSTANT,
+        "no prior normaliser": CONSTANT,
+        "p for 1 - p": ("predictive", "p"),
+    },
+)
 def poisson(slip, x, a, b):
     p = (1 if "p for 1 - p" in slip else b + len(x)) / (b + len(x) + 1)
     constant, predictive = (
@@ -158,8 +174,14 @@ def poisson(slip, x, a, b):
 
 @derivation(
     lambda x, a, b: pm.Exponential("x", pm.Gamma("v", a, b), observed=x),
-    {"n and sum swapped": posterior("shape|rate"), "rate for scale": posterior("rate"), "n + 1": posterior("shape"), "no prior normaliser": CONSTANT, "predictive scale": ("predictive", "scale")},
-)  # fmt: skip
+    {
+        "n and sum swapped": posterior("shape|rate"),
+        "rate for scale": posterior("rate"),
+        "n + 1": posterior("shape"),
+        "no prior normaliser": CONSTANT,
+        "predictive scale": ("predictive", "scale"),
+    },
+)
 def exponential(slip, x, a, b):
     events, exposure = (
         (x.sum(), len(x)) if "n and sum swapped" in slip else (len(x) + ("n + 1" in slip), x.sum())
@@ -243,8 +265,16 @@ def normal_solution(slip, z, mu0, sd0, sigma, constant=0):
 
 @derivation(
     lambda x, mu0, sd0, sigma: pm.Normal("x", pm.Normal("v", mu0, sd0), sigma, observed=x),
-    {"variance for sd": posterior("sd"), "precision for sd": posterior("sd"), "n - 1": posterior("sd"), "prior mean lost": posterior("mean"), "no 2 pi": CONSTANT, "plug-in predictive": ("predictive", "sd"), "ml for map": ("map", "map")},
-)  # fmt: skip
+    {
+        "variance for sd": posterior("sd"),
+        "precision for sd": posterior("sd"),
+        "n - 1": posterior("sd"),
+        "prior mean lost": posterior("mean"),
+        "no 2 pi": CONSTANT,
+        "plug-in predictive": ("predictive", "sd"),
+        "ml for map": ("map", "map"),
+    },
+)
 def normal(slip, x, mu0, sd0, sigma):
     marginals, evidence, mean, sd = normal_solution(slip, x, mu0, sd0, sigma)
     predictive = stats.norm(mean, sigma if "plug-in predictive" in slip else np.hypot(sd, sigma))
@@ -259,8 +289,9 @@ def normal(slip, x, mu0, sd0, sigma):
 @derivation(
     lambda x, mu0, sd0, sigma: pm.LogNormal("x", pm.Normal("v", mu0, sd0), sigma, observed=x),
     {"no jacobian": CONSTANT, "no logs": posterior("mean"), "variance for sd": posterior("sd")},
-    sd0=lambda rng, n: rng.uniform(0.2, 0.8), sigma=lambda rng, n: rng.uniform(0.2, 0.8),
-)  # fmt: skip
+    sd0=lambda rng, n: rng.uniform(0.2, 0.8),
+    sigma=lambda rng, n: rng.uniform(0.2, 0.8),
+)
 def log_normal(slip, x, mu0, sd0, sigma):
     return Solution(
         *normal_solution(
@@ -281,8 +312,16 @@ def declare_normal_gamma(x, mu0, kappa, a, b):
 
 @derivation(
     declare_normal_gamma,
-    {"cross term lost": posterior("rate"), "(n - 1)/2": posterior("shape"), "df halved": posterior("df"), "scale squared": posterior("scale"), "kappa ratio upside down": CONSTANT, "no 2 pi": CONSTANT, "jacobian in joint": posterior(r"log\(tau\)")},
-)  # fmt: skip
+    {
+        "cross term lost": posterior("rate"),
+        "(n - 1)/2": posterior("shape"),
+        "df halved": posterior("df"),
+        "scale squared": posterior("scale"),
+        "kappa ratio upside down": CONSTANT,
+        "no 2 pi": CONSTANT,
+        "jacobian in joint": posterior(r"log\(tau\)"),
+    },
+)
 def normal_gamma(slip, x, mu0, kappa, a, b):
     n, k = len(x), kappa + len(x)
     mean, shape = (kappa * mu0 + x.sum()) / k, a + n / 2
@@ -332,9 +371,15 @@ def uniform(slip, x, a, least):
 
 @derivation(
     lambda x, alpha: pm.Multinomial("x", x.sum(), pm.Dirichlet("v", alpha), observed=x),
-    {"no coefficient": CONSTANT, "pseudo-counts for the mode": posterior("alpha"), "one category missed": posterior(r"alpha\[0\]"), "one gamma term": CONSTANT},
-    x=lambda rng, n: rng.multinomial(n, rng.dirichlet(np.ones(4))), alpha=lambda rng, n: rng.uniform(1.2, 4, 4),
-)  # fmt: skip
+    {
+        "no coefficient": CONSTANT,
+        "pseudo-counts for the mode": posterior("alpha"),
+        "one category missed": posterior(r"alpha\[0\]"),
+        "one gamma term": CONSTANT,
+    },
+    x=lambda rng, n: rng.multinomial(n, rng.dirichlet(np.ones(4))),
+    alpha=lambda rng, n: rng.uniform(1.2, 4, 4),
+)
 def multinomial(slip, x, alpha):
     def log_beta(u):
         return (4 * gammaln(u[0]) if "one gamma term" in slip else gammaln(u).sum()) - gammaln(u.sum())
@@ -356,9 +401,16 @@ def random_rows(rng, n):
 
 @derivation(
     lambda x, prior, noise: pm.MvNormal("x", pm.MvNormal("v", np.ones(2), prior), noise, observed=x),
-    {"precision for covariance": posterior("cov"), "n lost": posterior("cov"), "prior mean lost": posterior("mean"), "2 pi per row": CONSTANT},
-    x=random_rows, prior=random_matrix, noise=random_matrix,
-)  # fmt: skip
+    {
+        "precision for covariance": posterior("cov"),
+        "n lost": posterior("cov"),
+        "prior mean lost": posterior("mean"),
+        "2 pi per row": CONSTANT,
+    },
+    x=random_rows,
+    prior=random_matrix,
+    noise=random_matrix,
+)
 def multivariate_normal(slip, x, prior, noise):
     inv, normal = np.linalg.inv, stats.multivariate_normal
     covariance = inv(inv(prior) + len(x) * inv(noise))
@@ -385,9 +437,16 @@ def declare_normal_wishart(x, kappa, df, scale):
 
 @derivation(
     declare_normal_wishart,
-    {"scale not inverted": posterior("scale"), "n/2 for n": posterior("df"), "cross term lost": posterior("scale"), "2 pi for pi": CONSTANT},
-    x=random_rows, scale=random_matrix, df="count",
-)  # fmt: skip
+    {
+        "scale not inverted": posterior("scale"),
+        "n/2 for n": posterior("df"),
+        "cross term lost": posterior("scale"),
+        "2 pi for pi": CONSTANT,
+    },
+    x=random_rows,
+    scale=random_matrix,
+    df="count",
+)
 def normal_wishart(slip, x, kappa, df, scale):
     n, mean = len(x), x.mean(0)
     scatter, cross = (

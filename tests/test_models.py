@@ -78,9 +78,18 @@ def test_categories_are_matched_by_label():
 
 @pytest.mark.parametrize(
     "build",
-    [models.bernoulli, models.gaussian_mean, models.gaussian_precision, models.normal_gamma, models.poisson, models.exponential,
-     lambda x: models.binomial(x, x), lambda x: models.categorical(x, categories=["a", "b"]), lambda x: models.polynomial(x, x, 1)],
-)  # fmt: skip
+    [
+        models.bernoulli,
+        models.gaussian_mean,
+        models.gaussian_precision,
+        models.normal_gamma,
+        models.poisson,
+        models.exponential,
+        lambda x: models.binomial(x, x),
+        lambda x: models.categorical(x, categories=["a", "b"]),
+        lambda x: models.polynomial(x, x, 1),
+    ],
+)
 def test_empty_data_give_the_prior(build):
     assert bp.exact(build([])).log_evidence == pytest.approx(0, abs=1e-12)
     bp.verify(build([]), false_alarm_rate=1e-4, random_seed=0).assert_ok()

@@ -48,12 +48,23 @@ def _summary(name, seeds):
         return f"{rmse[method]:.2g}" + (f" ({len(peers[method])})" if len(peers[method]) < seeds else "")
 
     return {
-        "case": name + " *" * CASES[name].held_out, "kind": CASES[name].kind, "d": int(ours["size"].iloc[0]), "rmse": rmse,
-        "cells": {method: cell(method) for method in PEERS}, "gain": best / rmse["bayesproof"], "times": times,
-        "work gain": work / (rmse["bayesproof"] ** 2 * (sampling + seconds)), "sampling": sampling, "estimate": seconds,
-        "compilation": ours["compilation"].iloc[0], "covered": (z.abs() < 2).to_numpy(), "refused": len(ours) - len(given),
-        "bias": given["error"].mean() / given["error"].sem(), "held out": CASES[name].held_out, "runs": len(ours),
-    }  # fmt: skip
+        "case": name + " *" * CASES[name].held_out,
+        "kind": CASES[name].kind,
+        "d": int(ours["size"].iloc[0]),
+        "rmse": rmse,
+        "cells": {method: cell(method) for method in PEERS},
+        "gain": best / rmse["bayesproof"],
+        "times": times,
+        "work gain": work / (rmse["bayesproof"] ** 2 * (sampling + seconds)),
+        "sampling": sampling,
+        "estimate": seconds,
+        "compilation": ours["compilation"].iloc[0],
+        "covered": (z.abs() < 2).to_numpy(),
+        "refused": len(ours) - len(given),
+        "bias": given["error"].mean() / given["error"].sem(),
+        "held out": CASES[name].held_out,
+        "runs": len(ours),
+    }
 
 
 def write(names, seeds):
@@ -71,13 +82,22 @@ def write(names, seeds):
     ]
     times = [
         {
-            "Case": r["case"], "Compile": f"{r['compilation']:.1f}", "Sample": f"{r['sampling']:.2f}", "Estimate": f"{r['estimate']:.2f}",
-            **{m: f"{r['times'][m] - r['sampling'] * (m in ON_OUR_DRAWS):.2g}" if m in r["times"] else "" for m in PEERS},
-            "Error² × time gain": f"{r['work gain']:.2g}", "Runs": r["runs"], "Within 2 se": f"{r['covered'].mean():.0%}",
-            "Bias z": f"{r['bias']:.1f}", "Refused": r["refused"],
+            "Case": r["case"],
+            "Compile": f"{r['compilation']:.1f}",
+            "Sample": f"{r['sampling']:.2f}",
+            "Estimate": f"{r['estimate']:.2f}",
+            **{
+                m: f"{r['times'][m] - r['sampling'] * (m in ON_OUR_DRAWS):.2g}" if m in r["times"] else ""
+                for m in PEERS
+            },
+            "Error² × time gain": f"{r['work gain']:.2g}",
+            "Runs": r["runs"],
+            "Within 2 se": f"{r['covered'].mean():.0%}",
+            "Bias z": f"{r['bias']:.1f}",
+            "Refused": r["refused"],
         }
         for r in rows
-    ]  # fmt: skip
+    ]
 
     def mean(key, held_out=None):
         values = [r[key] for r in rows if np.isfinite(r[key]) and held_out in (None, r["held out"])]

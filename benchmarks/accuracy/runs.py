@@ -91,10 +91,17 @@ def run_ours(name, seeds, method="bayesproof"):
         except bp.UnreliableEstimateError as error:
             evidence, refusal = error.estimate, str(error)
         _record(
-            name, method, error=evidence and evidence.log_evidence - problem.truth, se=evidence and evidence.se, refusal=refusal,
-            seconds=time.perf_counter() - sampled, sampling=sampled - started, compilation=compilation, size=problem.size,
+            name,
+            method,
+            error=evidence and evidence.log_evidence - problem.truth,
+            se=evidence and evidence.se,
+            refusal=refusal,
+            seconds=time.perf_counter() - sampled,
+            sampling=sampled - started,
+            compilation=compilation,
+            size=problem.size,
             proposal=evidence and evidence.diagnostics["proposal"],
-        )  # fmt: skip
+        )
 
 
 def _peer_process(name, method, seeds, cap):

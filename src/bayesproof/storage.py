@@ -165,8 +165,9 @@ def load(path: str | os.PathLike[str]) -> Saved:
             if version > FORMAT_VERSION:
                 raise InputError(f"{path} has format {version}, from a newer bayesproof. Upgrade to read it.")
             contents = _decode(json.loads(tree[_GROUP].attrs["contents"]))
+            nodes = {node.relative_to(tree): node for node in tree.subtree}
             groups = {
-                key: _join((tree if key == "." else tree[key]).to_dataset(inherit=False).load(), rest)
+                key: _join(nodes[key].to_dataset(inherit=False).load(), rest)
                 for key, rest in (contents["groups"] or {}).items()
             }
     except (FileNotFoundError, InputError):

@@ -198,11 +198,29 @@ def named_dimensions():
 
 
 KINDS = [
-    random_bound, zero_sum, circular, ordered_with_unequal_means, chained, truncated, censored, time_series,
-    gaussian_process, custom_likelihood, black_box_likelihood, unused_variables, imputed_counts, unknown_count,
-    variable_selection, indicators_by_group, only_discrete, mixture_with_separate_names, nearly_symmetric_mixture,
-    unknown_sign, observed_car, named_dimensions,
-]  # fmt: skip
+    random_bound,
+    zero_sum,
+    circular,
+    ordered_with_unequal_means,
+    chained,
+    truncated,
+    censored,
+    time_series,
+    gaussian_process,
+    custom_likelihood,
+    black_box_likelihood,
+    unused_variables,
+    imputed_counts,
+    unknown_count,
+    variable_selection,
+    indicators_by_group,
+    only_discrete,
+    mixture_with_separate_names,
+    nearly_symmetric_mixture,
+    unknown_sign,
+    observed_car,
+    named_dimensions,
+]
 
 
 @pytest.mark.parametrize("declare", KINDS)

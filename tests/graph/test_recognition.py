@@ -24,36 +24,131 @@ def gamma():
 BETA, GAMMA = stats.beta(2, 3), stats.gamma(2, scale=1 / 3)
 #: The model; its prior; and its likelihood in SciPy's terms.
 ONE_PARAMETER = {
-    "beta by mean": (lambda: pm.Bernoulli("y", pm.Beta("v", mu=0.4, nu=5), observed=[1, 0, 0]), BETA, lambda p: p * (1 - p) ** 2),
-    "uniform": (lambda: pm.Binomial("y", 5, pm.Uniform("v", 0, 1), observed=COUNTS), stats.uniform(), lambda p: stats.binom.pmf(COUNTS, 5, p)),
-    "complement": (lambda: pm.Binomial("y", [5, 2, 4], 1 - beta(), observed=COUNTS), BETA, lambda p: stats.binom.pmf(COUNTS, [5, 2, 4], 1 - p)),
-    "logit": (lambda: pm.Bernoulli("y", logit_p=pm.math.logit(beta()), observed=[True, False]), BETA, lambda p: p * (1 - p)),
-    "two categories": (lambda: pm.Categorical("y", [(p := beta()), 1 - p], observed=[0, 1, 1]), BETA, lambda p: p * (1 - p) ** 2),
-    "geometric": (lambda: pm.Geometric("y", beta(), observed=COUNTS + 1), BETA, lambda p: stats.geom.pmf(COUNTS + 1, p)),
-    "negative binomial": (lambda: pm.NegativeBinomial("y", n=3, p=beta(), observed=COUNTS), BETA, lambda p: stats.nbinom.pmf(COUNTS, 3, p)),
-    "exposure": (lambda: pm.Poisson("y", pm.Data("t", TIMES) * gamma(), observed=pm.Data("k", COUNTS)), GAMMA, lambda r: stats.poisson.pmf(COUNTS, r * TIMES)),
-    "log link": (lambda: pm.Poisson("y", pt.exp(pt.log(gamma()) + X), observed=COUNTS), GAMMA, lambda r: stats.poisson.pmf(COUNTS, r * np.exp(X))),
-    "exponential prior": (lambda: pm.Exponential("y", pm.Exponential("v", scale=2), observed=TIMES), stats.expon(scale=2), lambda r: stats.expon.pdf(TIMES, scale=1 / r)),
-    "mean time": (lambda: pm.Exponential("y", scale=pm.InverseGamma("v", 2, 3), observed=TIMES), stats.invgamma(2, scale=3), lambda s: stats.expon.pdf(TIMES, scale=s)),
-    "chi squared": (lambda: pm.Poisson("y", pm.ChiSquared("v", 3), observed=COUNTS), stats.chi2(3), lambda r: stats.poisson.pmf(COUNTS, r)),
-    "gamma rate": (lambda: pm.Gamma("y", 2.5, gamma(), observed=TIMES), GAMMA, lambda r: stats.gamma.pdf(TIMES, 2.5, scale=1 / r)),
-    "inverse gamma data": (lambda: pm.InverseGamma("y", 2.5, gamma(), observed=TIMES), GAMMA, lambda r: stats.invgamma.pdf(TIMES, 2.5, scale=r)),
-    "pareto shape": (lambda: pm.Pareto("y", gamma(), 0.05, observed=TIMES), GAMMA, lambda a: stats.pareto.pdf(TIMES, a, scale=0.05)),
-    "laplace": (lambda: pm.Laplace("y", 1, 1 / gamma(), observed=Y), GAMMA, lambda r: stats.laplace.pdf(Y, 1, 1 / r)),
-    "half normal": (lambda: pm.HalfNormal("y", tau=gamma(), observed=TIMES), GAMMA, lambda t: stats.halfnorm.pdf(TIMES, scale=t**-0.5)),
-    "precision": (lambda: pm.Normal("y", 1, tau=gamma(), observed=Y), GAMMA, lambda t: stats.norm.pdf(Y, 1, t**-0.5)),
-    "deterministic sd": (lambda: pm.Normal("y", 1, pm.Deterministic("sd", 1 / pt.sqrt(gamma())), observed=Y), GAMMA, lambda t: stats.norm.pdf(Y, 1, t**-0.5)),
-    "variance": (lambda: pm.Normal("y", 1, pm.InverseGamma("v", 2, 3) ** 0.5, observed=Y), stats.invgamma(2, scale=3), lambda v: stats.norm.pdf(Y, 1, v**0.5)),
-    "unequal noise": (lambda: pm.Normal("y", 2 - pm.Normal("v", 1, tau=0.25) * X, TIMES, observed=Y), stats.norm(1, 2), lambda m: stats.norm.pdf(Y, 2 - m * X, TIMES)),
-    "log normal": (lambda: pm.LogNormal("y", pm.Normal("v"), 0.7, observed=TIMES), stats.norm(), lambda m: stats.lognorm.pdf(TIMES, 0.7, scale=np.exp(m))),
-    "correlated noise": (lambda: pm.MvNormal("y", pm.Normal("v") * np.ones(3), COVARIANCE, observed=Y), stats.norm(), lambda m: stats.multivariate_normal.pdf(Y - m, cov=COVARIANCE)),
+    "beta by mean": (
+        lambda: pm.Bernoulli("y", pm.Beta("v", mu=0.4, nu=5), observed=[1, 0, 0]),
+        BETA,
+        lambda p: p * (1 - p) ** 2,
+    ),
+    "uniform": (
+        lambda: pm.Binomial("y", 5, pm.Uniform("v", 0, 1), observed=COUNTS),
+        stats.uniform(),
+        lambda p: stats.binom.pmf(COUNTS, 5, p),
+    ),
+    "complement": (
+        lambda: pm.Binomial("y", [5, 2, 4], 1 - beta(), observed=COUNTS),
+        BETA,
+        lambda p: stats.binom.pmf(COUNTS, [5, 2, 4], 1 - p),
+    ),
+    "logit": (
+        lambda: pm.Bernoulli("y", logit_p=pm.math.logit(beta()), observed=[True, False]),
+        BETA,
+        lambda p: p * (1 - p),
+    ),
+    "two categories": (
+        lambda: pm.Categorical("y", [(p := beta()), 1 - p], observed=[0, 1, 1]),
+        BETA,
+        lambda p: p * (1 - p) ** 2,
+    ),
+    "geometric": (
+        lambda: pm.Geometric("y", beta(), observed=COUNTS + 1),
+        BETA,
+        lambda p: stats.geom.pmf(COUNTS + 1, p),
+    ),
+    "negative binomial": (
+        lambda: pm.NegativeBinomial("y", n=3, p=beta(), observed=COUNTS),
+        BETA,
+        lambda p: stats.nbinom.pmf(COUNTS, 3, p),
+    ),
+    "exposure": (
+        lambda: pm.Poisson("y", pm.Data("t", TIMES) * gamma(), observed=pm.Data("k", COUNTS)),
+        GAMMA,
+        lambda r: stats.poisson.pmf(COUNTS, r * TIMES),
+    ),
+    "log link": (
+        lambda: pm.Poisson("y", pt.exp(pt.log(gamma()) + X), observed=COUNTS),
+        GAMMA,
+        lambda r: stats.poisson.pmf(COUNTS, r * np.exp(X)),
+    ),
+    "exponential prior": (
+        lambda: pm.Exponential("y", pm.Exponential("v", scale=2), observed=TIMES),
+        stats.expon(scale=2),
+        lambda r: stats.expon.pdf(TIMES, scale=1 / r),
+    ),
+    "mean time": (
+        lambda: pm.Exponential("y", scale=pm.InverseGamma("v", 2, 3), observed=TIMES),
+        stats.invgamma(2, scale=3),
+        lambda s: stats.expon.pdf(TIMES, scale=s),
+    ),
+    "chi squared": (
+        lambda: pm.Poisson("y", pm.ChiSquared("v", 3), observed=COUNTS),
+        stats.chi2(3),
+        lambda r: stats.poisson.pmf(COUNTS, r),
+    ),
+    "gamma rate": (
+        lambda: pm.Gamma("y", 2.5, gamma(), observed=TIMES),
+        GAMMA,
+        lambda r: stats.gamma.pdf(TIMES, 2.5, scale=1 / r),
+    ),
+    "inverse gamma data": (
+        lambda: pm.InverseGamma("y", 2.5, gamma(), observed=TIMES),
+        GAMMA,
+        lambda r: stats.invgamma.pdf(TIMES, 2.5, scale=r),
+    ),
+    "pareto shape": (
+        lambda: pm.Pareto("y", gamma(), 0.05, observed=TIMES),
+        GAMMA,
+        lambda a: stats.pareto.pdf(TIMES, a, scale=0.05),
+    ),
+    "laplace": (
+        lambda: pm.Laplace("y", 1, 1 / gamma(), observed=Y),
+        GAMMA,
+        lambda r: stats.laplace.pdf(Y, 1, 1 / r),
+    ),
+    "half normal": (
+        lambda: pm.HalfNormal("y", tau=gamma(), observed=TIMES),
+        GAMMA,
+        lambda t: stats.halfnorm.pdf(TIMES, scale=t**-0.5),
+    ),
+    "precision": (
+        lambda: pm.Normal("y", 1, tau=gamma(), observed=Y),
+        GAMMA,
+        lambda t: stats.norm.pdf(Y, 1, t**-0.5),
+    ),
+    "deterministic sd": (
+        lambda: pm.Normal("y", 1, pm.Deterministic("sd", 1 / pt.sqrt(gamma())), observed=Y),
+        GAMMA,
+        lambda t: stats.norm.pdf(Y, 1, t**-0.5),
+    ),
+    "variance": (
+        lambda: pm.Normal("y", 1, pm.InverseGamma("v", 2, 3) ** 0.5, observed=Y),
+        stats.invgamma(2, scale=3),
+        lambda v: stats.norm.pdf(Y, 1, v**0.5),
+    ),
+    "unequal noise": (
+        lambda: pm.Normal("y", 2 - pm.Normal("v", 1, tau=0.25) * X, TIMES, observed=Y),
+        stats.norm(1, 2),
+        lambda m: stats.norm.pdf(Y, 2 - m * X, TIMES),
+    ),
+    "log normal": (
+        lambda: pm.LogNormal("y", pm.Normal("v"), 0.7, observed=TIMES),
+        stats.norm(),
+        lambda m: stats.lognorm.pdf(TIMES, 0.7, scale=np.exp(m)),
+    ),
+    "correlated noise": (
+        lambda: pm.MvNormal("y", pm.Normal("v") * np.ones(3), COVARIANCE, observed=Y),
+        stats.norm(),
+        lambda m: stats.multivariate_normal.pdf(Y - m, cov=COVARIANCE),
+    ),
     "two data sets": (
-        lambda: (pm.Poisson("y", (r := gamma()), observed=COUNTS), pm.Exponential("t", 2 * r, observed=TIMES)),
+        lambda: (
+            pm.Poisson("y", (r := gamma()), observed=COUNTS),
+            pm.Exponential("t", 2 * r, observed=TIMES),
+        ),
         GAMMA,
         lambda r: stats.poisson.pmf(COUNTS, r) * stats.expon.pdf(TIMES, scale=0.5 / r),
     ),
     "no data": (lambda: pm.Poisson("y", gamma(), observed=np.array([])), GAMMA, lambda r: 1.0),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", ONE_PARAMETER)
@@ -147,11 +242,17 @@ def several_histograms():
 @pytest.mark.parametrize(
     "declare",
     [
-        separate_slopes, correlated_prior, hierarchy_with_known_variances, normal_inverse_gamma,
-        normal_gamma_with_a_covariance, normal_gamma_groups, independent_blocks, transition_matrix,
+        separate_slopes,
+        correlated_prior,
+        hierarchy_with_known_variances,
+        normal_inverse_gamma,
+        normal_gamma_with_a_covariance,
+        normal_gamma_groups,
+        independent_blocks,
+        transition_matrix,
         several_histograms,
     ],
-)  # fmt: skip
+)
 def test_several_parameters(declare):
     with pm.Model():
         truth = declare()

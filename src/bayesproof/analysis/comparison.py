@@ -209,7 +209,7 @@ def compare(
         partial(evidence_of, *entry, method, options, rng)
         for entry, rng in zip(pending.values(), rngs, strict=True)
     ]
-    evidences = dict(models) | dict(
+    evidences: dict[str, Any] = dict(models) | dict(
         zip(pending, run_all(jobs, executor, "Comparing", progressbar and executor is not None), strict=True)
     )
     for name, outcome in evidences.items():
@@ -245,7 +245,8 @@ def _read(
     models: Mapping[str, Any], potentials: Mapping[str, str], shared: tuple[str, ...]
 ) -> dict[str, tuple[Declared, Audit, Any]]:
     """Audit every model before any is sampled, so that a refusal comes at once."""
-    pending, used = {}, set()
+    pending = {}
+    used: set[str] = set()
     for name, entry in models.items():
         if isinstance(entry, Evidence):
             continue

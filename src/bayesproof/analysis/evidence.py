@@ -78,7 +78,7 @@ def evidence_of(
         check_origin(declared, idata, from_tree(declared, idata))
     data = auditing.describe_data(declared, audit)
     if method == "exact" or (method == "auto" and options.proposal == "auto"):
-        with suppress(NotConjugateError if method == "auto" else ()):
+        with suppress(*[NotConjugateError] * (method == "auto")):
             if audit.unnormalised:
                 raise NotConjugateError(
                     f"There is no closed form: {next(iter(audit.unnormalised.values()))}."

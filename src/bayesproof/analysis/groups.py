@@ -179,7 +179,8 @@ def by_group(
 
 
 def _closed_form(prior: Any, statistics: Any, levels: Array) -> dict[str, Any]:
-    marginals, columns = prior.update(statistics).marginals(), {}
+    marginals = prior.update(statistics).marginals()
+    columns: dict[str, Any] = {}
     for name, marginal in marginals.items():
         prefix = f"{name}_" * (len(marginals) > 1)
         mean, variance = marginal.stats()

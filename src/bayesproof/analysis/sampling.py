@@ -96,8 +96,8 @@ def sample_declared(
 def sample_by_pymc(
     declared: Declared, settings: Settings, rng: np.random.Generator, progressbar: bool
 ) -> xr.DataTree:
-    if fault := explain_impossible(declared):
-        raise fault
+    if error := explain_impossible(declared):
+        raise error
     idata = pm.sample(
         settings.draws,
         tune=max(settings.tune, 1000),
@@ -173,7 +173,7 @@ class Run:
 
     @property
     def is_slow(self) -> bool:
-        return self.statistics["maxdepth_reached"].mean() > 0.1
+        return bool(self.statistics["maxdepth_reached"].mean() > 0.1)
 
 
 def converge(

@@ -79,7 +79,8 @@ def _fit(declared: Declared, audited: Audit, rng: np.random.Generator) -> _Fit:
 
 
 def _moments(declared: Declared, rows: Array, weights: Array) -> dict[str, float]:
-    points, row = declared.constrain(rows), {}
+    points = declared.constrain(rows)
+    row: dict[str, float] = {}
     named = [
         pair
         for f in declared.free
@@ -94,7 +95,8 @@ def _moments(declared: Declared, rows: Array, weights: Array) -> dict[str, float
 def _exact_row(declared: Declared, audited: Audit) -> dict[str, Any] | None:
     with suppress(NotConjugateError):
         if not audited.unnormalised and not audited.constants:
-            solution, named = recognise(declared), []
+            solution = recognise(declared)
+            named: list[tuple[str, float, float]] = []
             for f in declared.free:
                 marginals = as_distribution(solution.posterior[f.name], f.name).marginals
                 named += zip(
@@ -116,7 +118,8 @@ class _Reweighter:
     """Draws from a few fitted priors stand in for the rest, as one mixture with known normalising constants."""
 
     def __init__(self, models: dict[int, tuple[Declared, Audit]]) -> None:
-        self.models, self.fits = models, {}
+        self.models = models
+        self.fits: dict[int, _Fit] = {}
         layouts = {tuple((f.name, f.value_shape) for f in declared.free) for declared, _ in models.values()}
         is_plain = all(
             not audited.unnormalised
@@ -152,14 +155,20 @@ class _Reweighter:
         """None where the weights are too uneven, or where the prior is not between two that were fitted."""
         if not self.fits or not min(self.fits) < index < max(self.fits):
             return None
-        mixture = special.logsumexp(
-            [self._at(k) - fit.evidence.log_evidence for k, fit in self.fits.items()], axis=0
-        ) - np.log(len(self.fits))
+        anchors = np.array([self._at(k) - fit.evidence.log_evidence for k, fit in self.fits.items()])
+        mixture = special.logsumexp(anchors, axis=0) - np.log(len(anchors))
         logs = self._at(index) - mixture
         value = float(special.logsumexp(logs) - np.log(logs.size))
         weights = np.exp(logs - value)
-        error = np.linalg.norm(chains.mcse(weights.T.reshape(Settings.chains, -1, len(self.fits)))) / len(
-            self.fits
+        if not np.isfinite(weights).all():
+            return None
+        # Each fitted posterior's own weights are known to average 1, so they serve as control variates.
+        controls = np.exp(anchors[1:] - mixture).reshape(len(anchors) - 1, -1).T - 1
+        slopes = np.linalg.lstsq(controls - controls.mean(0), weights.ravel(), rcond=1e-3)[0]
+        adjusted = weights - (controls @ slopes).reshape(weights.shape)
+        value += float(np.log(adjusted.mean()))
+        error = np.linalg.norm(chains.mcse(adjusted.T.reshape(Settings.chains, -1, len(anchors)))) / len(
+            anchors
         )
         se = float(np.hypot(error, max(fit.evidence.se for fit in self.fits.values())))
         if not (se < _REWEIGHTED_SE and weights.max() / weights.size < _LARGEST_WEIGHT):

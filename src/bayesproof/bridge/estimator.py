@@ -122,7 +122,8 @@ class _Run:
             self.budget = max(self.budget - 1.5 * (spent + fitting_cost), 0.3 * self.budget)
         self.draws, self.chain_count = self.flow.pull(held_out), chain_count
         self.fitted_count = len(fitting)
-        self.invalid, self.invalid_point, self.evaluations = 0.0, None, len(sample.x)
+        self.invalid, self.evaluations = 0.0, len(sample.x)
+        self.invalid_point: Array | None = None
         self._begin(
             Direct(target, self.flow, sample.x, rng, options.proposal != "normal", not self.is_classic),
             self.draws,
@@ -229,8 +230,8 @@ class _Run:
 
     def _record(self, result: solver.Bridge) -> Evidence:
         counts, log_ratios = self.tally.histogram()
-        edges = np.linspace(*np.quantile(self.held_out - result.log_evidence, [0.002, 0.998]), 2)
-        edges = np.linspace(min(edges[0], -edges[1], -1e-3) * 1.5, max(edges[1], 1e-3) * 1.5, 61)
+        low, high = np.quantile(self.held_out - result.log_evidence, [0.01, 0.99])
+        edges = np.linspace(min(low, -high, -1e-3) * 1.5, max(high, 1e-3) * 1.5, 61)
         proposed = (
             np.histogram(log_ratios - result.log_evidence, edges, weights=counts)[0] / self.tally.points
         )

@@ -40,7 +40,7 @@ def _directions(sample: Sample) -> Array:
     x, d = sample.x, sample.x.shape[1]
     # Far-out draws would decide a fit to squares.
     weight = 1 / (1 + np.vecdot(x, x)[:, None] / d) ** 2
-    basis = np.linalg.qr(np.column_stack([np.ones(len(x)), x, sample.score]) * weight)[0]
+    basis = np.linalg.qr(np.column_stack([np.ones(len(x)), x, sample.misfit]) * weight)[0]
 
     def unexplained(values: Array) -> Array:
         return values - basis @ (basis.T @ values)

@@ -141,4 +141,4 @@ def _unseen_mass(held_out: Array, points: int) -> float:
 
 def effective_draws(held_out: Array) -> float:
     ranks = stats.rankdata(held_out).reshape(held_out.shape)
-    return float(min(chains.ess(ranks), held_out.size))
+    return min(float(chains.ess(ranks)), held_out.size)

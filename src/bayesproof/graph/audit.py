@@ -79,7 +79,7 @@ def audit(
         elif result.roles[name] == "prior":
             result.unnormalised[name] = f"the Potential `{name}` is part of the prior"
             shaped.update(used)
-    for variable in (*declared.free, *declared.observed):
+    for variable in declared.variables:
         inside = [family(rv) for rv in _distributions(declared, variable.rv)]
         for name in sorted(_NO_DENSITY.keys() & inside):
             raise UnsupportedModelError(f"`{variable.name}` has no exact density: {_NO_DENSITY[name]}.")
@@ -141,7 +141,7 @@ def _roles(declared: Declared, given: Mapping[str, str]) -> dict[str, str]:
 
 def _distributions(declared: Declared, rv: Variable) -> list[Variable]:
     """The variable, then the unnamed distributions that it is built from."""
-    named = {v.rv for v in (*declared.free, *declared.observed)}
+    named = {v.rv for v in declared.variables}
     found = [rv, *(v for v in declared.ancestors(rv.owner.inputs) if v not in named and is_random(v.owner))]
     for outer in found:
         op = outer.owner.op
@@ -218,7 +218,7 @@ def prior_terms(declared: Declared, names: Collection[str]) -> set[str]:
 
 def improper_signature(declared: Declared, result: Audit) -> tuple[object, ...]:
     """Equal for two models if their improper priors are the same function of the same variables."""
-    variables = {v.name: v for v in (*declared.free, *declared.observed)}
+    variables = {v.name: v for v in declared.variables}
     shared = sorted(name for name in result.improper if name in variables)
     kinds = [
         (

@@ -206,6 +206,10 @@ class Declared:
         return self._free_and_start[0]
 
     @property
+    def variables(self) -> list[Free | Observed]:
+        return [*self.free, *self.observed]
+
+    @property
     def start(self) -> Array:
         """PyMC's initial point, unconstrained and flat."""
         return self._free_and_start[1]
@@ -278,7 +282,7 @@ class Declared:
     @cached_property
     def natural_terms(self) -> dict[str, Variable]:
         """As `terms`, with no Jacobians, in terms of the `natural` inputs."""
-        variables = [*self.free, *self.observed]
+        variables = self.variables
         if not all(isinstance(v.rv.owner.op, RandomVariable) for v in variables):
             return self._terms(list(self.natural.values()), {})
         # Plain distributions need none of PyMC's graph rewriting, which takes five times as long.
@@ -340,7 +344,7 @@ class Declared:
 
     def ancestors(self, graphs: Sequence[Variable]) -> list[Variable]:
         """All that the graphs are computed from, as far back as the model's own variables."""
-        return list(ancestors(graphs, blockers=[v.rv for v in (*self.free, *self.observed)]))
+        return list(ancestors(graphs, blockers=[v.rv for v in self.variables]))
 
     def used_by(self, *graphs: Variable) -> list[Free]:
         """The free variables that the graphs use directly, not through another of the model's variables."""

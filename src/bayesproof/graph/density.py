@@ -68,9 +68,13 @@ class Density:
         return cls(declared, free, output, [f.value for f in free], [f.value for f in free], changes=changes)
 
     def changed(
-        self, new: Mapping[Variable, Variable], old: Mapping[Variable, Variable], log_jacobian: Variable,
-        inverse: Callable[[Array], Array], note: str,
-    ) -> "Density":  # fmt: skip
+        self,
+        new: Mapping[Variable, Variable],
+        old: Mapping[Variable, Variable],
+        log_jacobian: Variable,
+        inverse: Callable[[Array], Array],
+        note: str,
+    ) -> "Density":
         """The same density where each key of `new` gives way to its value, and is `old[key]` in those terms."""
         output, earlier, *values = substitute([self.output, self.log_jacobian, *self.values], old)
         return replace(

@@ -79,9 +79,14 @@ def as_distribution(distribution: Any, name: str, event_ndim: int = 0) -> Distri
 def _dirichlet(d: Any) -> Distribution:
     family_member = DirichletCategorical(d.alpha)
     return Distribution(
-        "dirichlet", lambda p: dirichlet_logpdf(p, d.alpha), 1, {"alpha": d.alpha}, stats.dirichlet,
-        family_member.marginals()["p"], lambda size, rng: family_member.draw(size, rng)["p"],
-    )  # fmt: skip
+        "dirichlet",
+        lambda p: dirichlet_logpdf(p, d.alpha),
+        1,
+        {"alpha": d.alpha},
+        stats.dirichlet,
+        family_member.marginals()["p"],
+        lambda size, rng: family_member.draw(size, rng)["p"],
+    )
 
 
 def _dirichlet_multinomial(d: Any) -> Distribution:
@@ -108,25 +113,36 @@ def _wishart(d: Any, remake: Any) -> Distribution:
         else stats.gamma(d.df / 2, scale=2 * diagonal)
     )
     return Distribution(
-        "invwishart" if is_inverse else "wishart", lambda x: np.reshape(d.logpdf(np.moveaxis(x, 0, -1)), len(x)), 2,
-        {"df": d.df, "scale": d.scale}, remake, marginals, lambda n, rng: d.rvs(n, random_state=rng).reshape(n, size, size),
-    )  # fmt: skip
+        "invwishart" if is_inverse else "wishart",
+        lambda x: np.reshape(d.logpdf(np.moveaxis(x, 0, -1)), len(x)),
+        2,
+        {"df": d.df, "scale": d.scale},
+        remake,
+        marginals,
+        lambda n, rng: d.rvs(n, random_state=rng).reshape(n, size, size),
+    )
 
 
 _MULTIVARIATE: dict[str, Callable[[Any], Distribution]] = {
     "dirichlet_frozen": _dirichlet,
     "dirichlet_multinomial_frozen": _dirichlet_multinomial,
     "multivariate_normal_frozen": lambda d: _vector(
-        "multivariate_normal", d, {"mean": d.mean, "cov": d.cov}, stats.multivariate_normal,
+        "multivariate_normal",
+        d,
+        {"mean": d.mean, "cov": d.cov},
+        stats.multivariate_normal,
         stats.norm(d.mean, np.sqrt(np.diag(d.cov))),
     ),
     "multivariate_t_frozen": lambda d: _vector(
-        "multivariate_t", d, {"loc": d.loc, "shape": d.shape, "df": d.df}, stats.multivariate_t,
+        "multivariate_t",
+        d,
+        {"loc": d.loc, "shape": d.shape, "df": d.df},
+        stats.multivariate_t,
         stats.t(d.df, d.loc, np.sqrt(np.diag(d.shape))),
     ),
     "wishart_frozen": lambda d: _wishart(d, stats.wishart),
     "invwishart_frozen": lambda d: _wishart(d, stats.invwishart),
-}  # fmt: skip
+}
 
 _PYMC_AS_SCIPY: dict[str, Callable[..., Any]] = {
     "Bernoulli": stats.bernoulli,

@@ -167,7 +167,9 @@ def check_origin(declared: Declared, idata: xr.DataTree, draws: Array) -> None:
         count = 8 if sum(o.data.size for o in declared.observed) > 100_000 else 40
         chosen = np.linspace(0, stored.size - 1, count).astype(int)
         rows = declared.split(draws.reshape(stored.size, -1)[chosen])
-        ours = sum(evaluate_rows([term.sum() for term in declared.terms.values()], declared.given, rows))
+        ours = np.sum(
+            evaluate_rows([term.sum() for term in declared.terms.values()], declared.given, rows), axis=0
+        )
         # Where we add a transform that PyMC lacks, its sampler's density has no Jacobian for it.
         added = [
             f

@@ -19,7 +19,7 @@ def invalid_terms(declared: Declared, values: Array) -> list[str]:
 def explain_impossible(declared: Declared) -> InputError | None:
     """The error to raise if some term is not finite at the model's initial point."""
     state = Evaluation(declared.given | declared.split(declared.start))
-    rvs = {variable.name: variable.rv for variable in (*declared.free, *declared.observed)}
+    rvs = {variable.name: variable.rv for variable in declared.variables}
     data = {observed.name: observed.data for observed in declared.observed}
     for name, term in declared.terms.items():
         value = np.asarray(state[term])

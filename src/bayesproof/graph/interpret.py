@@ -160,8 +160,8 @@ def _elementwise(node: Apply, values: list[Any]) -> list[Array]:
         results = function(*values) if len(values) == spec[1] else reduce(function, values)
     else:
         results = np.frompyfunc(op.impl, len(values), op.nout)(*values)
-    results = results if len(node.outputs) > 1 else [results]
-    return [np.asarray(result, output.dtype) for result, output in zip(results, node.outputs, strict=True)]
+    each = results if len(node.outputs) > 1 else [results]
+    return [np.asarray(result, output.dtype) for result, output in zip(each, node.outputs, strict=True)]
 
 
 def _plain(node: Apply, values: list[Any]) -> list[Any]:

@@ -68,11 +68,14 @@ def _bernoulli(y: Array, fixed: Callable[[Variable], Array], p: Variable) -> For
 def _binomial(y: Array, fixed: Callable[[Variable], Array], trials: Variable, p: Variable) -> Form:
     n = fixed(trials)
     return _tosses(
-        y, p, y, n - y,
+        y,
+        p,
+        y,
+        n - y,
         constant=lambda: -np.log1p(n) - special.betaln(y + 1, n - y + 1),
         stable=lambda p, q: multinomial_logpmf(pair(y, n - y), pair(p, q)),
         predictive=lambda a, b: stats.betabinom(_single(n).astype(int), a, b),
-    )  # fmt: skip
+    )
 
 
 def _geometric(y: Array, fixed: Callable[[Variable], Array], p: Variable) -> Form:
@@ -84,10 +87,15 @@ def _negative_binomial(
 ) -> Form:
     n = fixed(successes)
     return _tosses(
-        y, p, n, y,
+        y,
+        p,
+        n,
+        y,
         constant=lambda: -np.log(n + y) - special.betaln(n, y + 1),
-        predictive=lambda a, b: stats.betanbinom(_single(n).astype(int), a, b) if (n % 1 == 0).all() else None,
-    )  # fmt: skip
+        predictive=lambda a, b: (
+            stats.betanbinom(_single(n).astype(int), a, b) if (n % 1 == 0).all() else None
+        ),
+    )
 
 
 def _categorical(y: Array, fixed: Callable[[Variable], Array], p: Variable) -> Form:
@@ -116,21 +124,23 @@ def _multinomial(y: Array, fixed: Callable[[Variable], Array], trials: Variable,
         return stats.dirichlet_multinomial(weights.ravel() if shared else weights, _single(n).astype(int))
 
     return Form(
-        y.shape, [Power(p, y)],
+        y.shape,
+        [Power(p, y)],
         constant=lambda: special.gammaln(y.sum(-1, keepdims=True) + 1) / y.shape[-1] - special.gammaln(y + 1),
         is_categorical=True,
         stable=lambda p: multinomial_logpmf(y, p),
         predictive=predictive,
-    )  # fmt: skip
+    )
 
 
 def _poisson(y: Array, fixed: Callable[[Variable], Array], mean: Variable) -> Form:
     return Form(
-        y.shape, [Power(mean, y, 1.0)],
+        y.shape,
+        [Power(mean, y, 1.0)],
         constant=lambda: -special.gammaln(y + 1),
         stable=lambda mean: poisson_logpmf(y, mean),
         predictive=lambda shape, rate: negative_binomial(shape, shape / rate),
-    )  # fmt: skip
+    )
 
 
 def _exponential(y: Array, fixed: Callable[[Variable], Array], scale: Variable) -> Form:
@@ -173,10 +183,11 @@ def _beta(y: Array, fixed: Callable[[Variable], Array], a: Variable, b: Variable
 def _pareto(y: Array, fixed: Callable[[Variable], Array], alpha: Variable, minimum: Variable) -> Form:
     m = fixed(minimum)
     return Form(
-        y.shape, [Power(alpha, 1.0, np.log(y / m))],
+        y.shape,
+        [Power(alpha, 1.0, np.log(y / m))],
         constant=lambda: -np.log(y),
         predictive=lambda shape, rate: log_lomax(shape, rate, scale=_single(m)),
-    )  # fmt: skip
+    )
 
 
 def _laplace(y: Array, fixed: Callable[[Variable], Array], centre: Variable, scale: Variable) -> Form:

@@ -55,7 +55,7 @@ def simulate(
     declared: Declared, rng: np.random.Generator, fixed: Points | None = None
 ) -> tuple[Points, Points]:
     """One draw of the free variables from the prior (except those `fixed`), and of the data given them."""
-    rvs = [variable.rv for variable in (*declared.free, *declared.observed)]
+    rvs = [variable.rv for variable in declared.variables]
     for variable in declared.free:
         if variable.name not in (fixed or {}) and family(variable.rv) in ("Flat", "HalfFlat"):
             raise ImproperPriorError(

@@ -148,7 +148,8 @@ class _Reducer:
         if prod(shape) == 1:
             pooled = [x.reshape((1,)) for x in graphs]
             return lambda values: np.array([total(values, self.shape)]), lambda values: values[0], pooled
-        everywhere, columns = tuple(np.indices(shape).reshape(len(shape), -1)), []
+        everywhere = tuple(np.indices(shape).reshape(len(shape), -1))
+        columns: list[Array] = []
 
         def collect(array: Array) -> Variable:
             columns.extend(array.reshape(len(array), -1).T)

@@ -59,7 +59,7 @@ def can_restrict(declared: Declared, inequalities: list[Inequality]) -> bool:
             ):
                 return False
         tests = [_unconstrained(declared, element, np.array([-2.5, 0.3, 0.6, 7.0])) for element in elements]
-        if len(tests) == 2 and not np.array_equal(*tests):
+        if len(tests) == 2 and not np.array_equal(tests[0], tests[1]):
             return False
         if any(test[0] > test[-1] for test in tests):
             return False
@@ -92,7 +92,8 @@ def restricted(density: Density, inequalities: list[Inequality]) -> Density:
     if below.diagonal().any() or (low >= high).any():
         raise InputError("The hypothesis is impossible under the model's prior.")
     new = {element.free.value: element.free.value.type() for element in elements}
-    old, placed, log_jacobian = dict(new), [], pt.zeros(())
+    old, log_jacobian = dict(new), pt.zeros(())
+    placed: list[Variable] = []
     for k, element in enumerate(elements):
         lows = [declared.new_input(low[k])] * bool(low[k] > -np.inf) + [
             placed[j] for j in range(k) if below[j, k]

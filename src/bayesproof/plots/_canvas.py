@@ -9,11 +9,18 @@ import matplotlib.pyplot as plt
 from matplotlib.figure import Figure
 
 _SETTINGS = {
-    "figure.dpi": 90, "savefig.dpi": 90, "font.size": 11, "axes.titlesize": 12, "axes.labelsize": 11,
-    "xtick.labelsize": 10, "ytick.labelsize": 10, "legend.fontsize": 9,
+    "figure.dpi": 90,
+    "savefig.dpi": 90,
+    "font.size": 11,
+    "axes.titlesize": 12,
+    "axes.labelsize": 11,
+    "xtick.labelsize": 10,
+    "ytick.labelsize": 10,
+    "legend.fontsize": 9,
     # Users' names are text, even with dollar signs in them.
-    "text.parse_math": False, "axes.formatter.use_mathtext": False,
-}  # fmt: skip
+    "text.parse_math": False,
+    "axes.formatter.use_mathtext": False,
+}
 GREY = "0.45"
 
 

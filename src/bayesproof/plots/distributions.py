@@ -120,7 +120,7 @@ def predictive(
             label="simulated",
         )
         known = fit.exact.predictive.get(o.name) if fit.exact else None
-        if hasattr(known, "dist") and not np.ndim(known.support()[0]):
+        if known is not None and hasattr(known, "dist") and not np.ndim(known.support()[0]):
             _curve(axes, known, x, (), 0, color="k", label="exact")
         shown = o.data.ravel()[:: 1 + o.data.size // 500]
         axes.plot(shown, np.zeros(len(shown)), "|", color="C1", ms=16, mew=2, label="data", clip_on=False)

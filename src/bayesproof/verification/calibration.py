@@ -1,6 +1,6 @@
 """Calibration by simulation, for models with no formula to check against."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from functools import partial
 from typing import Any
@@ -52,6 +52,7 @@ def calibrate(
     """
     count, rate = inputs.whole_number("simulations", simulations, at_least=20), read_rate(false_alarm_rate)
     sources = model if simulate_from is None else simulate_from
+    job: Callable[..., Any]
     if isinstance(model, Mapping):
         if len(model) < 2 or not isinstance(sources, Mapping) or list(sources) != list(model):
             raise InputError("Give at least two models by name, and the same names in `simulate_from`.")
@@ -63,7 +64,7 @@ def calibrate(
             weights,
         )
     else:
-        job = partial(_one_rank, Declared(model).model, _source(sources))  # type: ignore[arg-type]
+        job = partial(_one_rank, Declared(model).model, _source(sources))
     results = run_all(
         [partial(job, rng) for rng in inputs.generator(random_seed).spawn(count)],
         executor,
@@ -119,8 +120,9 @@ def _one_rank(model: pm.Model, source: pm.Model, rng: np.random.Generator) -> di
         )
     }
     # Parameters' ranks alone would pass a fit that ignored the data.
-    columns["log likelihood"] = sum(
-        declared.evaluate_natural([declared.natural_terms[o.name].sum() for o in declared.observed], both)
+    columns["log likelihood"] = np.sum(
+        declared.evaluate_natural([declared.natural_terms[o.name].sum() for o in declared.observed], both),
+        axis=0,
     )
     return {
         name: ((v[1:] < v[0]).sum() + rng.random() * (v == v[0]).sum()) / _RANKS

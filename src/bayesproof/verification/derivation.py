@@ -75,7 +75,9 @@ def check_derivation(
         inputs.generator(random_seed),
     )
     generators = _generators(build_model, arguments or {})
-    tables, doubts, notes, failed = [], {}, {}, None
+    tables, failed = [], None
+    doubts: dict[str, None] = {}
+    notes: dict[str, None] = {}
     with progress("Checking", progressbar) as update:
         for number, (n, is_far) in enumerate(_plan(count)):
             update(number, count, f"n = {n}")

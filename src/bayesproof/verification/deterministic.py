@@ -70,6 +70,11 @@ class Truth:
         return 8 * float(Joint.at(self.declared, centre).tolerance[0]) + 1e-11
 
 
+def by_element(claimed: Distribution) -> Distribution:
+    """A multivariate distribution as its elements' own, where it has them."""
+    return as_distribution(claimed.marginals, "") if claimed.event_ndim and claimed.marginals else claimed
+
+
 def predictive_probes(claimed: Distribution, observed: Observed, count: int = 3) -> list[tuple[int, Array]]:
     """A few elements of the data, each with central values of its claimed predictive."""
     probes, shape = [], observed.data.shape
@@ -116,7 +121,7 @@ def check_deterministically(
         if truth.exact and observed.name in truth.exact.predictive:
             _against_exact(truth, "predictive", observed.name, observed.data.shape, claimed, outcome, rng)
         elif not any(f.is_discrete for f in declared.free) and truth.grid:
-            _predictive_against_grid(declared, truth.grid, observed, claimed, outcome)
+            _predictive_against_grid(declared, truth.grid, observed, by_element(claimed), outcome)
     if claim.log_evidence is not None and ("evidence", "") not in outcome.settled and offset is not None:
         _evidence(truth, claim.log_evidence, outcome, offset)
     if claim.map:
@@ -154,9 +159,9 @@ def _against_exact(
         # A joint density of several elements can be compared only through the elements' own.
         if claimed.marginals is None:
             return
-        right, claimed = as_distribution(right.marginals, name), as_distribution(claimed.marginals, name)
+        right, claimed = by_element(right), by_element(claimed)
     is_shared = not right.event_ndim and np.prod(right.shape) == np.prod(claimed.shape) == 1
-    shape, count = () if is_shared else shape, int(np.clip(200_000 // max(1, np.prod(shape)), 2, 24))
+    shape, count = () if is_shared else shape, int(np.clip(200_000 // max(1, int(np.prod(shape))), 2, 24))
     values = claimed_points(right, shape, 24 if is_shared else count, rng)
     if values is None:
         return
@@ -275,9 +280,15 @@ def _climb(declared: Declared, claimed: Points) -> tuple[Points, Points]:
     ]
     widths = np.array([lengths[(side < peak - 0.5).argmax()] for side in sides])
     found = optimize.minimize(
-        lambda step: peak - height((start + step * widths)[None])[0], np.zeros(len(start)), method="Nelder-Mead",
-        options={"initial_simplex": np.vstack([np.zeros(len(start)), 0.1 * np.eye(len(start))]), "xatol": 1e-8, "fatol": 1e-14},
-    )  # fmt: skip
+        lambda step: peak - height((start + step * widths)[None])[0],
+        np.zeros(len(start)),
+        method="Nelder-Mead",
+        options={
+            "initial_simplex": np.vstack([np.zeros(len(start)), 0.1 * np.eye(len(start))]),
+            "xatol": 1e-8,
+            "fatol": 1e-14,
+        },
+    )
     # A peak is flat, so its place is known only to the root of the density's rounding.
     rounding = Joint.at(declared, split(start[None])).tolerance[0]
     return split(start + found.x * widths), split(widths * 10 * np.sqrt(rounding))

@@ -161,9 +161,12 @@ def check_identity(
         return outcome
     inside = {name: values[possible] for name, values in points.items()}
     alone = [
-        f for f in declared.free
-        if f.name in claim.posterior and possible.sum() > 1 and _stands_alone(declared, f, claim.posterior[f.name].event_ndim, inside, rng)
-    ]  # fmt: skip
+        f
+        for f in declared.free
+        if f.name in claim.posterior
+        and possible.sum() > 1
+        and _stands_alone(declared, f, claim.posterior[f.name].event_ndim, inside, rng)
+    ]
     passed = [_check_alone(declared, claim.posterior[f.name], f, joint, outcome) for f in alone]
     if claim.log_density is not None:
         claimed = claim.log_density(points)

@@ -25,7 +25,7 @@ from bayesproof.inputs import Array
 from bayesproof.results import Evidence
 from bayesproof.verification import sampled
 from bayesproof.verification.claims import Claim, Tabulated
-from bayesproof.verification.deterministic import Truth, density_of, predictive_probes
+from bayesproof.verification.deterministic import Truth, by_element, density_of, predictive_probes
 from bayesproof.verification.identity import Outcome
 from bayesproof.verification.report import Finding, rows
 
@@ -148,7 +148,7 @@ class Simulation:
 
     def _predictive(self, claim: Claim) -> None:
         for observed in (o for o in self.declared.observed if o.name in claim.predictive):
-            claimed = claim.predictive[observed.name]
+            claimed = by_element(claim.predictive[observed.name])
             for element, values in predictive_probes(claimed, observed):
                 densities = observation_density(self.declared, observed, element, values, self.points)
                 if densities is None:
@@ -203,8 +203,8 @@ class Simulation:
             method, freedom = "sequential Monte Carlo", _TEMPERING_RUNS - 1
             try:
                 runs = integration.by_tempering(draws, _TEMPERING_RUNS, 400, self.rng)
-            except UnreliableEstimateError as error:
-                self.doubts.append(str(error))
+            except UnreliableEstimateError as refusal:
+                self.doubts.append(str(refusal))
                 return
             if runs.se > 0.1:
                 self.doubts.append(

@@ -54,10 +54,17 @@ def read_rate(false_alarm_rate: float) -> float:
 
 
 def verify_declared(
-    declared: Declared, solution: Solution | None, idata: xr.DataTree | None, false_alarm_rate: float,
-    potentials: Mapping[str, str] | None, rng: np.random.Generator, progressbar: bool, always_sample: bool = True,
-) -> Report:  # fmt: skip
-    truth, is_users, notes = Truth(declared), solution is not None, []
+    declared: Declared,
+    solution: Solution | None,
+    idata: xr.DataTree | None,
+    false_alarm_rate: float,
+    potentials: Mapping[str, str] | None,
+    rng: np.random.Generator,
+    progressbar: bool,
+    always_sample: bool = True,
+) -> Report:
+    truth, is_users = Truth(declared), solution is not None
+    notes: list[str] = []
     solution = solution if is_users else truth.exact
     claim = None if solution is None else Claim.read(solution, declared)
     outcome = Outcome()
@@ -66,7 +73,7 @@ def verify_declared(
     if always_sample and declared.free:
         simulation = Simulation(declared, idata, rng, progressbar)
     if claim is not None:
-        found = check_identity(declared, claim, simulation and simulation.points, offset, rng)
+        found = check_identity(declared, claim, simulation.points if simulation else None, offset, rng)
         outcome = Outcome(
             outcome.tables + found.tables,
             outcome.findings + found.findings,
@@ -115,9 +122,13 @@ def verify_declared(
 
 
 def _offset(
-    declared: Declared, claim: Claim | None, potentials: Mapping[str, str] | None, rng: np.random.Generator,
-    outcome: Outcome, notes: list[str],
-) -> tuple[float, float] | None:  # fmt: skip
+    declared: Declared,
+    claim: Claim | None,
+    potentials: Mapping[str, str] | None,
+    rng: np.random.Generator,
+    outcome: Outcome,
+    notes: list[str],
+) -> tuple[float, float] | None:
     """What to add to the log integral of the declared density to get the log evidence, and its error."""
     claimed = None if claim is None else claim.log_evidence
     try:

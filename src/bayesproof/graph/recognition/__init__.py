@@ -91,7 +91,7 @@ def _solve(declared: Declared, priors: dict[Free, Variable]) -> Part:
         [f for f in declared.free if f not in taken],
         [o for o in declared.observed if o not in taken],
     )
-    for variable in (*free_left, *observed_left):
+    for variable in (v for v in declared.variables if v not in taken):
         if used := [parent for parent in declared.parents(variable.rv) if parent in taken]:
             raise NotConjugateError(f"`{variable.name}` is not conjugate to `{used[0].name}`.")
     return Product([*parts, recognise_network(declared, free_left, observed_left, priors)])

@@ -59,14 +59,16 @@ class Mixed:
         starts = [part.mode() for part in self._parts]
         names = list(starts[0])
         if not all(np.isfinite(value) for start in starts for value in start.values()):
-            return dict.fromkeys(names, np.float64(np.nan))
+            return dict.fromkeys(names, np.array(np.nan))
         found = [
             optimize.minimize(
-                lambda x: -self.log_density(dict(zip(names, x, strict=True))), list(start.values()), method="Nelder-Mead",
+                lambda x: -self.log_density(dict(zip(names, x, strict=True))),
+                list(start.values()),
+                method="Nelder-Mead",
                 options={"xatol": 1e-10, "fatol": 1e-14},
             )
             for start in starts
-        ]  # fmt: skip
+        ]
         return dict(zip(names, min(found, key=lambda result: result.fun).x, strict=True))
 
     def _mixed(self, each: list[dict[str, Any]]) -> dict[str, Any]:
@@ -100,8 +102,8 @@ def truncation(declared: Declared, free: Free) -> tuple[Variable, float, float] 
         mean, sd, *ends = map(float, fixed(declared, free.name, parameters(free.rv)))
         return pm.Normal.dist(mean, sd), *(ends or (mean, np.inf))  # type: ignore[return-value]
     if kind == "Uniform":
-        low, high = map(float, fixed(declared, free.name, parameters(free.rv)))
-        return (pm.Beta.dist(1.0, 1.0), low, high) if 0 <= low < high <= 1 and high - low < 1 else None
+        start, end = map(float, fixed(declared, free.name, parameters(free.rv)))
+        return (pm.Beta.dist(1.0, 1.0), start, end) if 0 <= start < end <= 1 and end - start < 1 else None
     return None
 
 
@@ -138,7 +140,7 @@ class Restricted:
             np.clip(self._whole.mode()[self._name], *self._ends), self._posterior.support()
         )
         heights = np.nan_to_num(self._whole.log_density({self._name: candidates}), nan=-np.inf, posinf=np.inf)
-        return {self._name: candidates[heights.argmax()] if heights.max() < np.inf else np.float64(np.nan)}
+        return {self._name: candidates[heights.argmax()] if heights.max() < np.inf else np.array(np.nan)}
 
     def marginals(self) -> dict[str, Any]:
         return {self._name: self._posterior}

@@ -44,9 +44,14 @@ class Network:
     """Holds the prior's parameters by atom, adds each likelihood's statistics to them, and reads off the posterior."""
 
     def __init__(
-        self, declared: Declared, free: list[Free], observed: list[Observed], priors: dict[Free, Variable],
-        forms: dict[str, Form | None], flat_powers: dict[Free, float],
-    ) -> None:  # fmt: skip
+        self,
+        declared: Declared,
+        free: list[Free],
+        observed: list[Observed],
+        priors: dict[Free, Variable],
+        forms: dict[str, Form | None],
+        flat_powers: dict[Free, float],
+    ) -> None:
         self.declared, self.free, self.atoms = declared, free, Atoms(declared, dict(flat_powers))
         size = self.atoms.size
         #: Dirichlet weights; the second half belongs to one minus each lone probability.
@@ -212,7 +217,8 @@ class Network:
         self._predictives[name] = predictive
 
     def _solve(self, normals: list[Free]) -> list[Block]:
-        atoms, blocks, tied = self.atoms, [], np.empty(0, int)
+        atoms, tied = self.atoms, np.empty(0, int)
+        blocks: list[Block] = []
         names = np.repeat(
             np.array([f.name for f in atoms.index], object), [i.size for i in atoms.index.values()]
         )
@@ -283,7 +289,8 @@ class Network:
     def _normal_parts(self) -> tuple[sparse.csr_array, Array]:
         """A root of the coefficients' covariance at unit rates, and the rate that scales each (or −1)."""
         size = self.atoms.size
-        entries, owner = [(np.empty(0), np.empty(0, int), np.empty(0, int))], np.full(size, -1)
+        entries: list[tuple[Array, ...]] = [(np.empty(0), np.empty(0, int), np.empty(0, int))]
+        owner = np.full(size, -1)
         for block in self.blocks:
             if "w" in block.atoms:
                 index, root = block.atoms["w"], np.linalg.inv(block.posterior.root)  # type: ignore[attr-defined]

@@ -4,6 +4,7 @@ A guess is made from a few chosen points and tested at random ones on scales fro
 smooth operations are let through, and a smooth function that agrees there agrees everywhere.
 """
 
+from collections.abc import Container
 from dataclasses import dataclass, field
 from math import prod
 
@@ -176,10 +177,10 @@ class Probe:
         mirrored[np.concatenate([np.empty(0, int), *real])] *= -1
         return [self.atoms.random(self._rng, 0), wide, large, mirrored]
 
-    def _columns(self, wanted: object) -> Array:
+    def _columns(self, wanted: Container[Free]) -> Array:
         return np.concatenate(
             [np.empty(0, int), *(self.atoms.index[f].ravel() for f in self.parents if f in wanted)]
-        )  # type: ignore[operator]
+        )
 
     def multiple_of_rate(self) -> tuple[Array, Array]:
         """(factor, atom) such that each element is factor × that rate; the atom is −1 for a constant."""
