@@ -27,9 +27,7 @@ def slips():
                 **QUIET,
             )
             total, caught = total + 1, caught + (report.verdict == "fail")
-            pinned += any(
-                f.part == part and bool(re.match(parameter, f.parameter or "")) for f in report.diagnosis[:1]
-            )
+            pinned += any(f.part == part and bool(re.match(parameter, f.parameter or "")) for f in report.diagnosis[:1])
     return (
         f"Planted slips in {len(DERIVATIONS)} derivations",
         f"{caught} of {total} caught, {pinned} pinned to the right parameter or constant",
@@ -79,7 +77,10 @@ def alarms(reports=400, rate=0.1):
         verdict = bp.verify(model, idata=idata, false_alarm_rate=rate, random_seed=seed).verdict
         verdicts[verdict] += 1
         strict += verdict == "fail" and bp.verify(model, idata=idata, random_seed=seed).verdict == "fail"
-    text = f"{verdicts['fail']} in {reports} at a stated {rate:.0%}; {strict} at the default 0.1%; {verdicts['inconclusive']} inconclusive"
+    text = (
+        f"{verdicts['fail']} in {reports} at a stated {rate:.0%}; {strict} at the default 0.1%; "
+        f"{verdicts['inconclusive']} inconclusive"
+    )
     return "False alarms of `verify` on right models", text
 
 
@@ -125,9 +126,7 @@ def refusals(fits=300):
     for seed in range(fits):
         model = _ordinary(seed % 5, np.random.default_rng(seed))
         try:
-            bp.evidence(
-                model, bp.sample(model, retry=False, random_seed=seed, **QUIET), random_seed=seed, **QUIET
-            )
+            bp.evidence(model, bp.sample(model, retry=False, random_seed=seed, **QUIET), random_seed=seed, **QUIET)
         except bp.BayesproofError as error:
             refused += 1
             print(seed, error, file=sys.stderr)
@@ -138,9 +137,5 @@ def refusals(fits=300):
 
 
 if __name__ == "__main__":
-    studies = [
-        study
-        for study in (slips, claims, alarms, refusals)
-        if study.__name__ in sys.argv or len(sys.argv) == 1
-    ]
+    studies = [study for study in (slips, claims, alarms, refusals) if study.__name__ in sys.argv or len(sys.argv) == 1]
     print(markdown([dict(zip(("Study", "Measured"), study(), strict=True)) for study in studies]))

@@ -1,10 +1,11 @@
-"""Speed targets, then every public call at its usual size and at ten times that: python -m benchmarks.speed [targets|calls]"""
+"""Speed targets, then each public call at two sizes: python -m benchmarks.speed [targets|calls]"""
 
 import subprocess
 import sys
 import tempfile
 import time
 import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,8 +22,9 @@ rng = np.random.default_rng(0)
 QUIET = {"progressbar": False}
 SMALL = """
 import numpy as np, pymc as pm, time
+y = np.random.default_rng(0).normal(size=50)
 with pm.Model() as model:
-    pm.Normal("y", pm.StudentT("mu", 4, sigma=3), pm.HalfNormal("sd", 2), observed=np.random.default_rng(0).normal(size=50))
+    pm.Normal("y", pm.StudentT("mu", 4, sigma=3), pm.HalfNormal("sd", 2), observed=y)
 started = time.perf_counter()
 """
 
@@ -37,9 +39,7 @@ def seconds(work, repeats=1):
 
 
 def in_new_process(code):
-    return subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True, check=True
-    ).stdout.split()
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
 
 
 def non_conjugate(y):
@@ -49,9 +49,7 @@ def non_conjugate(y):
 
 
 def by_pymc(model):
-    return pm.sample(
-        model=model, chains=4, nuts_sampler="nutpie", quiet=True, compute_convergence_checks=False
-    )
+    return pm.sample(model=model, chains=4, nuts_sampler="nutpie", quiet=True, compute_convergence_checks=False)
 
 
 def refits(n, build=non_conjugate, ours=bp.sample, repeats=7, peer_repeats=3):
@@ -90,9 +88,7 @@ def groups_by_hand(data):
         "lower": posterior.ppf(0.025),
         "upper": posterior.ppf(0.975),
     }
-    return pd.DataFrame(
-        columns | {"log_evidence": evidence, "log_bayes_factor": evidence + totals["size"] * np.log(2)}
-    )
+    return pd.DataFrame(columns | {"log_evidence": evidence, "log_bayes_factor": evidence + totals["size"] * np.log(2)})
 
 
 def targets():
@@ -120,8 +116,7 @@ def targets():
         f"{ours / theirs:.2f} ({ours:.2f} s against {theirs:.2f} s)",
     )
     programs = (
-        SMALL
-        + "import bayesproof as bp; bp.evidence(model, bp.sample(model)); print(time.perf_counter() - started)",
+        SMALL + "import bayesproof as bp; bp.evidence(model, bp.sample(model)); print(time.perf_counter() - started)",
         SMALL + "pm.sample(model=model, chains=4, quiet=True); print(time.perf_counter() - started)",
     )
     ours, theirs = ([float(in_new_process(code)[-1]) for _ in range(2)][-1] for code in programs)
@@ -131,10 +126,9 @@ def targets():
         f"{ours / theirs:.2f} ({ours:.1f} s against {theirs:.1f} s)",
     )
     command = [sys.executable, "-m", "bayesproof"]
-    whole = [
-        seconds(lambda: subprocess.run([*command, "verify"], capture_output=True, check=True))
-        for _ in range(2)
-    ][-1]
+    whole = min(
+        seconds(lambda: subprocess.run([*command, "verify"], capture_output=True, check=True)) for _ in range(2)
+    )
     yield "`bayesproof verify`, warm disk cache", "45 s", f"{whole:.0f} s"
     yield (
         "`bayesproof --help`",
@@ -143,9 +137,11 @@ def targets():
     )
     words = (
         "import numpy as np, time, resource, bayesproof as bp\n"
-        "p = 1 / np.arange(1, 2001) ** 1.2; counts = np.random.default_rng(0).multinomial(1500, p / p.sum()); t = time.perf_counter()\n"
+        "p = 1 / np.arange(1, 2001) ** 1.2; counts = np.random.default_rng(0).multinomial(1500, "
+        "p / p.sum()); t = time.perf_counter()\n"
         "verdict = bp.verify(bp.models.multinomial(counts, 0.01), random_seed=0).verdict\n"
-        "print(verdict, time.perf_counter() - t, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6, (counts == 0).sum())"
+        "print(verdict, time.perf_counter() - t, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6, "
+        "(counts == 0).sum())"
     )
     verdict, spent, peak, empty = in_new_process(words)
     yield (
@@ -184,10 +180,7 @@ def targets():
     grid = np.geomspace(0.05, 5, 50)
     ours = seconds(lambda: bp.sensitivity(coin, grid, **QUIET))
     theirs = 50 * np.median(
-        [
-            seconds(lambda sd=sd: pm.sample_smc(model=coin(sd), chains=2, cores=1, **QUIET))
-            for sd in grid[::12]
-        ]
+        [seconds(lambda sd=sd: pm.sample_smc(model=coin(sd), chains=2, cores=1, **QUIET)) for sd in grid[::12]]
     )
     yield (
         "`sensitivity`, 50 priors, against `pm.sample_smc` (5 timed)",
@@ -271,9 +264,9 @@ def calls():
             peak = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
             row |= {
-                f"Seconds, {name}": f"{seconds(lambda: work(scaled)):.2g}",
+                f"Seconds, {name}": f"{seconds(partial(work, scaled)):.2g}",
                 f"MB, {name}": f"{peak / 1e6:.0f}",
-            }  # noqa: B023
+            }
         print(row, file=sys.stderr, flush=True)
         yield row
 

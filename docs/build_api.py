@@ -27,9 +27,7 @@ def prose(value):
 
 def members(cls):
     for name, member in vars(cls).items():
-        if not name.startswith("_") and (
-            inspect.isfunction(member) or isinstance(member, property | classmethod)
-        ):
+        if not name.startswith("_") and (inspect.isfunction(member) or isinstance(member, property | classmethod)):
             call = "" if isinstance(member, property) else signature(getattr(cls, name))
             own = (member.__doc__ or "").strip().partition("\n")[0]
             if own or cls.__module__.split(".")[1] != "conjugate":

@@ -43,11 +43,11 @@ def declare(
         return prior(name, shape=shape)
     if not isinstance(prior, tuple | list) or len(prior) != len(hyperparameters):
         raise InputError(
-            f"The prior of `{name}` must be ({', '.join(hyperparameters)}), a number or a PyMC distribution, not {prior!r}."
+            f"The prior of `{name}` must be ({', '.join(hyperparameters)}), a number or a PyMC distribution, "
+            f"not {prior!r}."
         )
     values = {
-        key: check(f"prior {key}", value)
-        for (key, check), value in zip(hyperparameters.items(), prior, strict=True)
+        key: check(f"prior {key}", value) for (key, check), value in zip(hyperparameters.items(), prior, strict=True)
     }
     for key, value in values.items():
         if value.size > 1 and value.shape != shape:
@@ -85,9 +85,7 @@ def weights(name: str, prior: Any, count: int) -> Variable:
     prior = prior if isinstance(prior, Variable | str) or callable(prior) else (prior,)
     dirichlet = lambda name, alpha, shape, dims: pm.Dirichlet(name, alpha * np.ones(shape), dims=dims)  # noqa: E731
     named: dict[str, Prior] = {"uniform": (1,), "jeffreys": (0.5,)}
-    return declare(
-        name, prior, dirichlet, {"alpha": inputs.positive}, shape=(count,), dims="category", named=named
-    )
+    return declare(name, prior, dirichlet, {"alpha": inputs.positive}, shape=(count,), dims="category", named=named)
 
 
 def column(name: str, values: Any, check: Check = inputs.finite) -> Array:

@@ -38,9 +38,7 @@ def _noise(name: str, typical: float) -> Any:
     return pm.Deterministic(name, pt.exp(pm.Flat(f"log_{name}", initval=np.log(typical))))
 
 
-def t_test(
-    x: Any, y: Any = None, *, mu: float = 0.0, paired: bool = False, scale: float = 0.5**0.5
-) -> Rivals:
+def t_test(x: Any, y: Any = None, *, mu: float = 0.0, paired: bool = False, scale: float = 0.5**0.5) -> Rivals:
     """The JZS t test: the effect size delta ~ Cauchy(0, scale), against 0 (Rouder et al. 2009).
 
     With one sample or `paired`, delta is (mean − mu) / sigma. With two it is (mean of x − mean of y − mu) /
@@ -56,9 +54,7 @@ def t_test(
     samples = [first] if second is None else [first, second]
     if not all(len(sample) for sample in samples):
         raise InputError("`x` and `y` must not be empty.")
-    spread = _varying(
-        "x", np.concatenate([s - s.mean() for s in samples]), sum(map(len, samples)) - len(samples)
-    )
+    spread = _varying("x", np.concatenate([s - s.mean() for s in samples]), sum(map(len, samples)) - len(samples))
 
     def build(has_effect: bool) -> pm.Model:
         with pm.Model() as model:
@@ -74,9 +70,7 @@ def t_test(
                 pm.Normal("y", centre - share * effect, sigma, observed=second)
         return model
 
-    return Rivals(
-        {"alternative": build(True), "null": build(False)}, ["log_sigma"] + ["centre"] * (second is not None)
-    )
+    return Rivals({"alternative": build(True), "null": build(False)}, ["log_sigma"] + ["centre"] * (second is not None))
 
 
 def t_test_from_statistic(t: float, n: int, n2: int | None = None, *, scale: float = 0.5**0.5) -> Rivals:
@@ -178,24 +172,20 @@ def regression_test(
     names = [
         str(name)
         for name in (
-            predictors.columns
-            if isinstance(predictors, pd.DataFrame)
-            else (f"x{j}" for j in range(design.shape[1]))
+            predictors.columns if isinstance(predictors, pd.DataFrame) else (f"x{j}" for j in range(design.shape[1]))
         )
     ]
     if len(design) != len(data) or len(data) < len(names) + 2:
         raise InputError(
-            f"`predictors` has shape {design.shape} and `y` {data.shape}; they need the same rows, two more than the columns."
+            f"`predictors` has shape {design.shape} and `y` {data.shape}; they need the same rows, "
+            "two more than the columns."
         )
     centred, spread = design - design.mean(0), _varying("y", data - data.mean(), len(data) - 1)
     lengths = np.linalg.norm(centred, axis=0)
-    if (
-        not lengths.all()
-        or np.linalg.matrix_rank(centred / lengths) < len(names)
-        or len(set(names)) < len(names)
-    ):
+    if not lengths.all() or np.linalg.matrix_rank(centred / lengths) < len(names) or len(set(names)) < len(names):
         raise InputError(
-            "A column of `predictors` is constant, repeated, or a combination of the others. The intercept is added for you."
+            "A column of `predictors` is constant, repeated, or a combination of the others. "
+            "The intercept is added for you."
         )
     if subsets and len(names) > MAX_SUBSET_PREDICTORS:
         raise InputError(f"`subsets` takes up to {MAX_SUBSET_PREDICTORS} predictors, not {len(names)}.")
@@ -211,9 +201,7 @@ def regression_test(
                     if g is None
                     else inputs.positive("g", g)
                 )
-                rotated = pm.Normal(
-                    "rotated_slopes", 0, sigma * ratio**0.5, shape=len(chosen), initval=basis.T @ data
-                )
+                rotated = pm.Normal("rotated_slopes", 0, sigma * ratio**0.5, shape=len(chosen), initval=basis.T @ data)
                 pm.Deterministic("slopes", np.linalg.inv(triangle) @ rotated, dims="predictor")
                 mean = mean + basis @ rotated
             pm.Normal("y", mean, sigma, observed=data)

@@ -34,8 +34,9 @@ _CURVES = {
     8: ([-2, -1.5, -1, -0.25, 0.5, 1, 1.5, 2], [4.3, 1.9, 2.6, 0.4, 1.5, 0.2, 1.9, 1.6]),
     32: (
         np.linspace(-1.9375, 1.9375, 32),
-        [2.596, 4.799, 2.268, 3.252, 2.252, 2.018, 2.549, 1.096, 3.158, 0.486, 1.33, 0.189, 2.564, 0.205, 1.361, 0.533,
-         0.471, 1.174, -0.107, 2.127, -0.373, 0.643, -0.326, 2.221, 0.033, 1.361, 0.705, 0.814, 1.689, 0.58, 2.986, 0.658],
+        [2.596, 4.799, 2.268, 3.252, 2.252, 2.018, 2.549, 1.096, 3.158, 0.486,
+         1.33, 0.189, 2.564, 0.205, 1.361, 0.533, 0.471, 1.174, -0.107, 2.127, -0.373,
+         0.643, -0.326, 2.221, 0.033, 1.361, 0.705, 0.814, 1.689, 0.58, 2.986, 0.658],
     ),
 }  # fmt: skip
 
@@ -84,24 +85,18 @@ LECTURES = {
         )
         for prior in ("uniform", "favour_ones", "favour_zeros")
     },
-    "bernoulli_vector": Entry(
-        "three independent Bernoullis, one with an empty bin", partial(bernoulli, _FEATURES)
-    ),
+    "bernoulli_vector": Entry("three independent Bernoullis, one with an empty bin", partial(bernoulli, _FEATURES)),
     "three_tails": Entry("three tails, pseudo-counts of 0.1", partial(coin, 0, 3, (0.1, 0.1))),
     "coin_biased": Entry("141 heads and 109 tails, uniform prior", coin),
     "coin_fair": Entry("141 heads and 109 tails, a fair coin", partial(coin, prior=0.5)),
     "poisson": Entry("Poisson counts, Gamma prior", partial(poisson, [3, 0, 2, 5, 1, 4], (2, 0.5))),
-    "exponential": Entry(
-        "Exponential times, Gamma prior", partial(exponential, [0.8, 2.3, 0.1, 1.4, 3.7], (3, 2))
-    ),
+    "exponential": Entry("Exponential times, Gamma prior", partial(exponential, [0.8, 2.3, 0.1, 1.4, 3.7], (3, 2))),
     "spam_sequence": Entry(
         "100 spam, 10 urgent, 20 normal, as a sequence",
         partial(categorical, np.repeat(list(MAIL), list(MAIL.values())), categories=list(MAIL)),
     ),
     "spam_counts": Entry("the same as Multinomial counts", partial(multinomial, MAIL)),
-    "word_histogram": Entry(
-        "word counts with empty bins, Dirichlet(0.5) prior", partial(multinomial, WORDS, 0.5)
-    ),
+    "word_histogram": Entry("word counts with empty bins, Dirichlet(0.5) prior", partial(multinomial, WORDS, 0.5)),
     **{
         f"polynomial_{kind}_n{n}_degree{degree}": Entry(
             f"degree {degree}, {n} points, {text} (a reconstruction)",

@@ -41,9 +41,7 @@ def shared_beta(name: str, shape: tuple[int, ...]) -> Any:
 def horseshoe(name: str, shape: tuple[int, ...], scale: float = 1.0) -> Any:
     """A prior for regression coefficients: a spike near zero with heavy tails, in a form that samples well."""
     # A half-Cauchy is a half-normal over the root of a Gamma(1/2, 1/2).
-    local = pm.HalfNormal(f"{name}_local", shape=shape) / pt.sqrt(
-        pm.Gamma(f"{name}_tail", 0.5, 0.5, shape=shape)
-    )
+    local = pm.HalfNormal(f"{name}_local", shape=shape) / pt.sqrt(pm.Gamma(f"{name}_tail", 0.5, 0.5, shape=shape))
     return pm.Deterministic(name, scale * local * pm.Normal(f"{name}_raw", shape=shape))
 
 
@@ -53,9 +51,7 @@ def _two_kinds_of_coin() -> pm.Model:
 
 NON_CONJUGATE = {
     "coin_logit_normal": Entry("the coin, logit-normal prior", lambda: coin(prior=pm.LogitNormal.dist(0, 1))),
-    "coin_beta_mixture": Entry(
-        "the coin, a mixture of a nearly fair Beta and a flat one", _two_kinds_of_coin
-    ),
+    "coin_beta_mixture": Entry("the coin, a mixture of a nearly fair Beta and a flat one", _two_kinds_of_coin),
     "mean_student_t": Entry(
         "a Student-t prior far from the data",
         lambda: gaussian_mean(MEASUREMENTS, NOISE_SD, pm.StudentT.dist(3, mu=-2, sigma=0.3)),
@@ -67,9 +63,7 @@ NON_CONJUGATE = {
     "poisson_log_normal": Entry(
         "Poisson counts, log-normal rate", lambda: poisson([3, 0, 2, 5, 1, 4], pm.LogNormal.dist(1, 1))
     ),
-    "scale_half_cauchy": Entry(
-        "Gaussian scale, half-Cauchy prior", partial(half_cauchy_scale, MEASUREMENTS, 2.5)
-    ),
+    "scale_half_cauchy": Entry("Gaussian scale, half-Cauchy prior", partial(half_cauchy_scale, MEASUREMENTS, 2.5)),
     "spam_logistic_normal": Entry(
         "the mail counts, logistic-normal prior", partial(multinomial, MAIL, logistic_normal)
     ),

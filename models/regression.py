@@ -33,9 +33,7 @@ def regression(
             return pm.Normal(name, mean, sd * noise if sigma is None else sd, **size)
 
         checks = {"mean": inputs.finite, "sd": inputs.positive}
-        w = declare(
-            "w", prior, conjugate, checks, shape=x.shape[1:], dims="coefficient", named={"flat": pm.Flat}
-        )
+        w = declare("w", prior, conjugate, checks, shape=x.shape[1:], dims="coefficient", named={"flat": pm.Flat})
         pm.Normal("y", pm.math.dot(pm.Data("design", x), w), noise, observed=data)
     return model
 

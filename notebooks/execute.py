@@ -15,9 +15,7 @@ def execute(path):
     for cell in notebook.cells:
         if cell.cell_type == "code":
             # Progress bars leave empty displays behind, and warnings name files on this machine.
-            cell.outputs = [
-                o for o in cell.outputs if o.output_type != "display_data" and o.get("name") != "stderr"
-            ]
+            cell.outputs = [o for o in cell.outputs if o.output_type != "display_data" and o.get("name") != "stderr"]
     return notebook
 
 

@@ -55,9 +55,7 @@ def gamma_solution(slip, a, b, events, exposure, constant, **rest):
         - shape * np.log(rate)
         + ("no prior normaliser" not in slip) * (a * np.log(b) - gammaln(a))
     )
-    return Solution(
-        {"v": stats.gamma(shape, scale=rate if "rate for scale" in slip else 1 / rate)}, evidence, **rest
-    )
+    return Solution({"v": stats.gamma(shape, scale=rate if "rate for scale" in slip else 1 / rate)}, evidence, **rest)
 
 
 @derivation(
@@ -183,9 +181,7 @@ def poisson(slip, x, a, b):
     },
 )
 def exponential(slip, x, a, b):
-    events, exposure = (
-        (x.sum(), len(x)) if "n and sum swapped" in slip else (len(x) + ("n + 1" in slip), x.sum())
-    )
+    events, exposure = (x.sum(), len(x)) if "n and sum swapped" in slip else (len(x) + ("n + 1" in slip), x.sum())
     predictive = stats.lomax(a + len(x), scale=(b + x.sum()) ** (-1 if "predictive scale" in slip else 1))
     return gamma_solution(slip, a, b, events, exposure, 0, predictive={"x": predictive})
 
@@ -245,9 +241,7 @@ def normal_solution(slip, z, mu0, sd0, sigma, constant=0):
         (mu0 / sd0**2 * ("prior mean lost" not in slip) + z.sum() / sigma**2) / precision,
         precision**-0.5,
     )
-    evidence = (
-        stats.norm.logpdf(z, mean, sigma).sum() + stats.norm.logpdf(mean, mu0, sd0) + np.log(sd) + LOG_2PI / 2
-    )
+    evidence = stats.norm.logpdf(z, mean, sigma).sum() + stats.norm.logpdf(mean, mu0, sd0) + np.log(sd) + LOG_2PI / 2
     shown = (
         sd**2
         if "variance for sd" in slip
@@ -328,27 +322,19 @@ def normal_gamma(slip, x, mu0, kappa, a, b):
     spread, cross = b + n * x.var() / 2, kappa * n * (x.mean() - mu0) ** 2 / (2 * k)
     rate, scale = spread + cross, np.sqrt((spread + cross) / (shape * k))
     evidence = (
-        gammaln(shape)
-        - gammaln(a)
-        + a * np.log(b)
-        - shape * np.log(rate)
-        - n * LOG_2PI / 2 * ("no 2 pi" not in slip)
+        gammaln(shape) - gammaln(a) + a * np.log(b) - shape * np.log(rate) - n * LOG_2PI / 2 * ("no 2 pi" not in slip)
     )
     evidence += np.log(kappa / k) / (-2 if "kappa ratio upside down" in slip else 2)
 
     def log_density(mu, tau):
-        joint = stats.gamma.logpdf(tau, shape, scale=1 / rate) + stats.norm.logpdf(
-            mu, mean, (k * tau) ** -0.5
-        )
+        joint = stats.gamma.logpdf(tau, shape, scale=1 / rate) + stats.norm.logpdf(mu, mean, (k * tau) ** -0.5)
         return joint + np.log(tau) * ("jacobian in joint" in slip)
 
     marginals = {
         "tau": stats.gamma(
             shape - ("(n - 1)/2" in slip) / 2, scale=1 / (spread if "cross term lost" in slip else rate)
         ),
-        "mu": stats.t(
-            shape * (1 if "df halved" in slip else 2), mean, scale ** (2 if "scale squared" in slip else 1)
-        ),
+        "mu": stats.t(shape * (1 if "df halved" in slip else 2), mean, scale ** (2 if "scale squared" in slip else 1)),
     }
     return Solution(marginals, evidence, log_density)
 
@@ -384,9 +370,7 @@ def multinomial(slip, x, alpha):
     def log_beta(u):
         return (4 * gammaln(u[0]) if "one gamma term" in slip else gammaln(u).sum()) - gammaln(u.sum())
 
-    shown = (
-        alpha + x * (np.arange(4) >= ("one category missed" in slip)) - ("pseudo-counts for the mode" in slip)
-    )
+    shown = alpha + x * (np.arange(4) >= ("one category missed" in slip)) - ("pseudo-counts for the mode" in slip)
     coefficient = (gammaln(x.sum() + 1) - gammaln(x + 1).sum()) * ("no coefficient" not in slip)
     return Solution({"v": stats.dirichlet(shown)}, coefficient + log_beta(alpha + x) - log_beta(alpha))
 
@@ -482,13 +466,7 @@ def regression(slip, y, sd0, sigma):
     design = np.vander(np.linspace(0.5, 2, len(y)), 2)
     covariance = np.linalg.inv(np.eye(2) / sd0**2 + design.T @ design / sigma**2)
     mean = covariance @ design.T @ y / (1 if "noise lost from the mean" in slip else sigma**2)
-    evidence = (
-        stats.norm.logpdf(y, design @ mean, sigma).sum() + stats.norm.logpdf(mean, 0, sd0).sum() + LOG_2PI
-    )
+    evidence = stats.norm.logpdf(y, design @ mean, sigma).sum() + stats.norm.logpdf(mean, 0, sd0).sum() + LOG_2PI
     evidence += np.linalg.slogdet(covariance)[1] / 2 * ("determinant lost" not in slip)
-    shown = (
-        np.linalg.inv(np.eye(2) / sd0 + design.T @ design / sigma**2)
-        if "sd for variance" in slip
-        else covariance
-    )
+    shown = np.linalg.inv(np.eye(2) / sd0 + design.T @ design / sigma**2) if "sd for variance" in slip else covariance
     return Solution({"v": stats.multivariate_normal(mean, shown)}, evidence)

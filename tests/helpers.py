@@ -25,9 +25,7 @@ def basic(y=Y, prior=lambda: pm.Normal("mu", 0, 1), extra=lambda mu: None, **opt
 
 def tree(**draws):
     """Draws by (chain, draw, ...), with nothing to say where they came from."""
-    variables = {
-        k: (["chain", "draw", *(f"{k}_{i}" for i in range(v.ndim - 2))], v) for k, v in draws.items()
-    }
+    variables = {k: (["chain", "draw", *(f"{k}_{i}" for i in range(v.ndim - 2))], v) for k, v in draws.items()}
     return xr.DataTree.from_dict({"posterior": xr.Dataset(variables)})
 
 

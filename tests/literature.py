@@ -59,9 +59,7 @@ def nodal(data, name):
         "log_acid xray size",
         "log_acid xray size grade",
     ]
-    x = data.assign(one=1.0, log_acid=np.log(data.acid))[
-        ["one", *columns[int(name[1]) - 1].split()]
-    ].to_numpy()
+    x = data.assign(one=1.0, log_acid=np.log(data.acid))[["one", *columns[int(name[1]) - 1].split()]].to_numpy()
     pm.Bernoulli("y", pm.math.invprobit(x @ pm.Normal("b", 0.75, 5, shape=x.shape[1])), observed=data.ssln)
 
 
@@ -89,9 +87,7 @@ def attitude(data, name):
 
 def race_dolls(data, name):
     p = pm.Beta("p", 1, 1, shape=2 if name == "H1" else ())
-    pm.Binomial(
-        "same", (data.same_race_doll + data.other_race_doll).to_numpy(), p, observed=data.same_race_doll
-    )
+    pm.Binomial("same", (data.same_race_doll + data.other_race_doll).to_numpy(), p, observed=data.same_race_doll)
 
 
 def mendel_peas(data, name):
@@ -102,9 +98,7 @@ def mendel_peas(data, name):
 def coal(data, name):
     rate = pm.Exponential("early", 1)
     if name == "changepoint":
-        rate = pm.math.switch(
-            np.arange(1, 113) <= pm.DiscreteUniform("k", 1, 111), rate, pm.Exponential("late", 1)
-        )
+        rate = pm.math.switch(np.arange(1, 113) <= pm.DiscreteUniform("k", 1, 111), rate, pm.Exponential("late", 1))
     pm.Poisson("count", rate, observed=data["count"])
 
 

@@ -37,10 +37,7 @@ def test_list(capsys):
 def test_names_with_a_seed(capsys, tmp_path):
     outputs = []
     for _ in range(2):
-        assert (
-            main(["verify", "coin_biased", "coin_fair", "--seed", "1", "--html", str(tmp_path / "page.html")])
-            == 0
-        )
+        assert main(["verify", "coin_biased", "coin_fair", "--seed", "1", "--html", str(tmp_path / "page.html")]) == 0
         outputs.append(capsys.readouterr().out)
     assert outputs[0] == outputs[1]
     assert "-5.52545" in outputs[0]

@@ -29,9 +29,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_api_reference_is_current():
-    assert (ROOT / "docs" / "api.md").read_text(encoding="utf-8") == build_api.render(), (
-        "run python docs/build_api.py"
-    )
+    assert (ROOT / "docs" / "api.md").read_text(encoding="utf-8") == build_api.render(), "run python docs/build_api.py"
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)

@@ -22,12 +22,8 @@ def test_the_five_bernoulli_estimators():
 def test_ml_map_and_bayes_predictives():
     table = est.estimator_table(cj.NormalMean(0.5, 2, 1.5**0.5), X, new=[3])
     np.testing.assert_allclose(table["mu"], [2.86, 2.6953488372093, 2.6953488372093])
-    np.testing.assert_allclose(
-        table["log_predictive"], [-1.12820442059209, -1.152608530922, -1.23306835709805]
-    )
-    empty_bin = est.estimator_table(
-        cj.BetaBernoulli(1, 1), cj.Tosses([0, 3, 7], [10, 7, 3]), new=[[1], [0], [1]]
-    )
+    np.testing.assert_allclose(table["log_predictive"], [-1.12820442059209, -1.152608530922, -1.23306835709805])
+    empty_bin = est.estimator_table(cj.BetaBernoulli(1, 1), cj.Tosses([0, 3, 7], [10, 7, 3]), new=[[1], [0], [1]])
     np.testing.assert_allclose(np.exp(empty_bin["log_predictive"]), [0, 0, 1 / 27])
 
 
@@ -55,15 +51,9 @@ def test_a_prior_is_a_virtual_sample():
 
 
 def test_reparameterisation_and_invariance():
-    np.testing.assert_allclose(
-        est.reparameterised(stats.uniform(-1, 3), np.log)([0.5, 1, 4]), [2 / 3, 1 / 3, 1 / 12]
-    )
+    np.testing.assert_allclose(est.reparameterised(stats.uniform(-1, 3), np.log)([0.5, 1, 4]), [2 / 3, 1 / 3, 1 / 12])
     shift, stretch, at = (lambda y: y - 0.3), (lambda y: y / 2), [0.5, 1, 4]
-    assert (
-        est.invariance_gap(est.location_prior, shift, at)
-        < 1e-9
-        > est.invariance_gap(est.scale_prior, stretch, at)
-    )
+    assert est.invariance_gap(est.location_prior, shift, at) < 1e-9 > est.invariance_gap(est.scale_prior, stretch, at)
     assert est.invariance_gap(est.location_prior, stretch, at) == pytest.approx(0.5)
 
 

@@ -31,9 +31,7 @@ FROM_R = {
 @pytest.mark.parametrize("name", FROM_R)
 def test_default_tests_agree_with_r(name):
     build, truth = FROM_R[name]
-    assert bp.compare(build(), random_seed=0).log_bayes_factor("alternative", "null") == pytest.approx(
-        truth, abs=1e-3
-    )
+    assert bp.compare(build(), random_seed=0).log_bayes_factor("alternative", "null") == pytest.approx(truth, abs=1e-3)
 
 
 def test_one_sided_t_test_agrees_with_r():
@@ -46,9 +44,7 @@ def test_one_sided_t_test_agrees_with_r():
 def test_g_prior_over_all_subsets():
     comparison = bp.compare(models.regression_test(pd.DataFrame({"x": X, "z": Z}), Y, g=10, subsets=True))
     unexplained = 1 - np.corrcoef(Z, Y)[0, 1] ** 2
-    assert comparison.log_bayes_factor("z", "null") == pytest.approx(
-        4 * np.log(11) - 4.5 * np.log1p(10 * unexplained)
-    )
+    assert comparison.log_bayes_factor("z", "null") == pytest.approx(4 * np.log(11) - 4.5 * np.log1p(10 * unexplained))
     assert list(comparison.inclusion().index) == ["x", "z"]
 
 

@@ -24,9 +24,7 @@ def test_the_occam_bars_add_up():
 
 
 def test_calibration_plots():
-    report = bp.calibrate(
-        {"biased": models.coin(6, 4), "fair": models.coin(6, 4, 0.5)}, simulations=40, random_seed=0
-    )
+    report = bp.calibrate({"biased": models.coin(6, 4), "fair": models.coin(6, 4, 0.5)}, simulations=40, random_seed=0)
     assert report.plot().axes[0].get_ylabel() == "how often it was true"
     assert len(report.plot("checks").axes[0].patches) == 2
     with pytest.raises(bp.InputError, match="choices"):

@@ -19,9 +19,7 @@ def results():
     return {
         "idata": idata,
         "evidence": bp.evidence(model, idata, method="bridge", random_seed=0),
-        "comparison": bp.compare(
-            {"biased": models.coin(), ("fair", 0.5): models.coin(prior=0.5)}, prior=[1, 3]
-        ),
+        "comparison": bp.compare({"biased": models.coin(), ("fair", 0.5): models.coin(prior=0.5)}, prior=[1, 3]),
         "report": bp.verify(model, wrong, idata=idata, random_seed=0),
     }
 
@@ -46,9 +44,7 @@ def test_what_netcdf_cannot_hold_comes_back_too(tmp_path):
         "stages": ("chain", ragged),
         "flag": ("chain", [True, False]),
     }
-    dataset = xr.Dataset(
-        variables, {"chain": np.array([1, "x"], object)}, {"options": {"a": (1, 2)}, "is_done": True}
-    )
+    dataset = xr.Dataset(variables, {"chain": np.array([1, "x"], object)}, {"options": {"a": (1, 2)}, "is_done": True})
     tree = xr.DataTree.from_dict({"/": xr.Dataset(attrs={"title": "t"}), "posterior": dataset})
     bp.save(tmp_path / "odd.nc", idata=tree)
     xr.testing.assert_identical(bp.load(tmp_path / "odd.nc").idata, tree)

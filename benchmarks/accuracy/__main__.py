@@ -23,9 +23,7 @@ def main():
         action="store_true",
         help="discard kept results, which is needed after any change to the code",
     )
-    parser.add_argument(
-        "--no-peers", action="store_true", help="run bayesproof alone, as for the bias at 200 seeds"
-    )
+    parser.add_argument("--no-peers", action="store_true", help="run bayesproof alone, as for the bias at 200 seeds")
     options = parser.parse_args()
     names, seeds = (
         options.cases or (QUICK if options.quick else list(CASES)),

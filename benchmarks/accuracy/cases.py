@@ -97,10 +97,7 @@ def pima(rng):
     index = np.indices((9,) * 5).reshape(5, -1).T
     b = mode + nodes[index] @ root.T
     joint = special.log_expit((2 * y - 1) * (b @ x.T)).sum(1) + stats.norm.logpdf(b, 0, 10).sum(1)
-    return (
-        special.logsumexp(joint + (np.log(weights) + nodes**2 / 2)[index].sum(1))
-        + np.log(np.diag(root)).sum()
-    )
+    return special.logsumexp(joint + (np.log(weights) + nodes**2 / 2)[index].sum(1)) + np.log(np.diag(root)).sum()
 
 
 @case("hierarchical, non-centred")
@@ -212,9 +209,7 @@ def prior_conflict(rng):
     y = np.array([5.0, 0.5])
     pm.Cauchy("y", pm.StudentT("x", 3, shape=2), 0.7, observed=y)
     masses = [
-        integrate.quad(
-            lambda x, v=v: stats.t.pdf(x, 3) * stats.cauchy.pdf(v, x, 0.7), -np.inf, np.inf, epsabs=0
-        )[0]
+        integrate.quad(lambda x, v=v: stats.t.pdf(x, 3) * stats.cauchy.pdf(v, x, 0.7), -np.inf, np.inf, epsabs=0)[0]
         for v in y
     ]
     return np.log(masses).sum()
@@ -273,8 +268,7 @@ def crossed_effects(rng):
     rows, columns = rng.integers(25, size=90), rng.integers(15, size=90)
     y = rng.normal(0, 0.6, 25)[rows] + rng.normal(0, 0.3, 15)[columns] + rng.normal(size=90)
     effects = [
-        pm.HalfNormal(f"sd_{k}") * pm.Normal(k, shape=n)[i]
-        for k, n, i in (("row", 25, rows), ("column", 15, columns))
+        pm.HalfNormal(f"sd_{k}") * pm.Normal(k, shape=n)[i] for k, n, i in (("row", 25, rows), ("column", 15, columns))
     ]
     pm.Normal("y", pm.Normal("mu") + sum(effects), 1, observed=y)
     sds, same_row, same_column = np.arange(0.025, 3, 0.05), rows[:, None] == rows, columns[:, None] == columns
@@ -285,9 +279,7 @@ def crossed_effects(rng):
 @case("latent time series", held_out=True)
 def poisson_walk(rng):
     y = rng.poisson(np.exp(0.5 + rng.normal(0, 0.3, 60).cumsum()))
-    pm.Poisson(
-        "y", pt.exp(pm.GaussianRandomWalk("x", sigma=0.3, init_dist=pm.Normal.dist(), steps=59)), observed=y
-    )
+    pm.Poisson("y", pt.exp(pm.GaussianRandomWalk("x", sigma=0.3, init_dist=pm.Normal.dist(), steps=59)), observed=y)
     grid, total = np.linspace(-12, 8, 1001), 0.0
     belief, step = stats.norm.pdf(grid) * 0.02, stats.norm.pdf(grid[:, None], grid, 0.3) * 0.02
     for count in y:

@@ -24,9 +24,7 @@ def _r_pipes():
     folder = Path(_CLEANUP.enter_context(tempfile.TemporaryDirectory()))
     for name in ("ask", "answer"):
         os.mkfifo(folder / name)
-    subprocess.Popen(
-        ["Rscript", Path(__file__).with_name("bridgesampling.R"), folder / "ask", folder / "answer"]
-    )
+    subprocess.Popen(["Rscript", Path(__file__).with_name("bridgesampling.R"), folder / "ask", folder / "answer"])
     return (folder / "ask").open("rb"), (folder / "answer").open("wb")
 
 
@@ -49,9 +47,7 @@ def morphz(problem, seed):
     started = time.process_time()
     # Its default pairs up coordinates, which needs two and takes time in their square.
     kind = "2_group" if 2 <= problem.size <= 12 else "indep"
-    result = morphZ.evidence(
-        rows, problem.log_density, n_resamples=2000, morph_type=kind, show_progress=False
-    )
+    result = morphZ.evidence(rows, problem.log_density, n_resamples=2000, morph_type=kind, show_progress=False)
     return result[0][0], time.process_time() - started
 
 
@@ -72,7 +68,7 @@ def pymc_smc(problem, seed):
 
 @cache
 def _unit_cube(model):
-    """Functions from the unit cube to the prior, and from there to the log likelihood; None without quantile functions."""
+    """Maps from the unit cube to the prior, and on to the log likelihood; None without quantile functions."""
     from pytensor.graph.replace import graph_replace
 
     cube, start, values = pt.vector(), 0, {}
@@ -84,9 +80,7 @@ def _unit_cube(model):
             values[rv] = graph_replace(pm.icdf(rv, u, warn_rvs=False), values, strict=False)
         except NotImplementedError:
             return None
-    terms = [
-        pm.logp(rv, model.rvs_to_values[rv], warn_rvs=False).sum() for rv in model.observed_RVs
-    ] + model.potentials
+    terms = [pm.logp(rv, model.rvs_to_values[rv], warn_rvs=False).sum() for rv in model.observed_RVs] + model.potentials
     return (pm.compile([cube], graph_replace(pt.add(*terms, 0.0), values)), start) if terms else None
 
 
@@ -98,9 +92,7 @@ def dynesty(problem, seed):
     function, size = _unit_cube(problem.model)
     function(special.expit(np.zeros(size)))
     started = time.process_time()
-    sampler = dynesty.NestedSampler(
-        lambda u: float(function(u)), lambda u: u, size, rstate=np.random.default_rng(seed)
-    )
+    sampler = dynesty.NestedSampler(lambda u: float(function(u)), lambda u: u, size, rstate=np.random.default_rng(seed))
     sampler.run_nested(print_progress=False)
     return sampler.results.logz[-1], time.process_time() - started
 

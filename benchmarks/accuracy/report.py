@@ -24,13 +24,9 @@ def _summary(name, seeds):
     given = ours[ours["refusal"].isna()]
     peers = {method: read(name, method) for method in PEERS}
     sampling, seconds, z = ours["sampling"].median(), ours["seconds"].median(), given["error"] / given["se"]
-    rmse = {"bayesproof": _rmse(given.to_dict("records"))} | {
-        method: _rmse(rows) for method, rows in peers.items()
-    }
+    rmse = {"bayesproof": _rmse(given.to_dict("records"))} | {method: _rmse(rows) for method, rows in peers.items()}
     times = {
-        m: np.median([r["seconds"] for r in rows]) + sampling * (m in ON_OUR_DRAWS)
-        for m, rows in peers.items()
-        if rows
+        m: np.median([r["seconds"] for r in rows]) + sampling * (m in ON_OUR_DRAWS) for m, rows in peers.items() if rows
     }
     ranked = [m for m in times if np.isfinite(rmse[m]) and len(peers[m]) >= min(_MIN_RUNS, seeds)]
     best = min((rmse[m] for m in ranked if m in ON_OUR_DRAWS), default=np.nan)
@@ -40,11 +36,7 @@ def _summary(name, seeds):
         if results_file(name, method).with_suffix(".unsupported").exists():
             return "n/a"
         if not peers[method] or np.isnan(rmse[method]):
-            return (
-                "failed"
-                if peers[method] or results_file(name, method).with_suffix(".failed").exists()
-                else "cap"
-            )
+            return "failed" if peers[method] or results_file(name, method).with_suffix(".failed").exists() else "cap"
         return f"{rmse[method]:.2g}" + (f" ({len(peers[method])})" if len(peers[method]) < seeds else "")
 
     return {

@@ -36,9 +36,7 @@ class Problem:
     def sample(self, seed):
         """Plain NUTS, as any user would have it, with no second attempt."""
         with warnings.catch_warnings(action="ignore", category=bp.ConvergenceWarning):
-            return bp.sample(
-                self.model, draws=self.case.draws, retry=False, random_seed=seed, progressbar=False
-            )
+            return bp.sample(self.model, draws=self.case.draws, retry=False, random_seed=seed, progressbar=False)
 
     def draws(self, seed):
         path = OUT / "draws" / f"{self.name}-{seed}.npy"

@@ -56,12 +56,8 @@ def main(arguments: list[str] | None = None) -> int:
             return 0
         if options.seed is not None and options.seed < 0:
             raise bp.InputError("--seed must not be negative.")
-        if options.html and (
-            options.html.suffix.lower() not in (".html", ".htm") or not options.html.parent.is_dir()
-        ):
-            raise bp.InputError(
-                f"--html needs a name that ends in .html, in a folder that exists, not {options.html}."
-            )
+        if options.html and (options.html.suffix.lower() not in (".html", ".htm") or not options.html.parent.is_dir()):
+            raise bp.InputError(f"--html needs a name that ends in .html, in a folder that exists, not {options.html}.")
         # What a user's file prints must not end up inside the JSON.
         with redirect_stdout(sys.stderr):
             outcomes = _verify(_jobs(options.models), options.seed)
@@ -97,9 +93,7 @@ def _jobs(names: list[str]) -> dict[str, Job]:
         elif Path(name).suffix == ".py" and Path(name).is_file():
             jobs |= {f"{name}:{key}": job for key, job in _read_file(Path(name)).items()}
         else:
-            raise bp.InputError(
-                f"{name!r} is neither a Python file nor a lecture model; see `bayesproof list`."
-            )
+            raise bp.InputError(f"{name!r} is neither a Python file nor a lecture model; see `bayesproof list`.")
     return jobs
 
 
@@ -116,11 +110,7 @@ def _read_file(path: Path) -> dict[str, Job]:
     for name, value in list(names.items()):
         if isinstance(value, dict) and not name.startswith("_"):
             names |= {f"{name}[{key}]": item for key, item in value.items() if isinstance(item, BaseModel)}
-    models = {
-        name: value
-        for name, value in names.items()
-        if isinstance(value, BaseModel) and not name.startswith("_")
-    }
+    models = {name: value for name, value in names.items() if isinstance(value, BaseModel) and not name.startswith("_")}
     for name, value in names.items():
         if isfunction(value) and value.__module__ == names["__name__"] and not name.startswith("_"):
             # Only a function that plainly builds a model is called; others may do anything.
@@ -153,13 +143,9 @@ def _verify(jobs: dict[str, Job], seed: int | None) -> dict[str, Any]:
     def run(name: str) -> Any:
         # Seeded by name, so that one model alone repeats its result in the whole run.
         own_seed = None if seed is None else seed * 2**32 + crc32(name.encode())
-        return bp.verify(
-            *jobs[name](), false_alarm_rate=0.001 / len(jobs), random_seed=own_seed, progressbar=False
-        )
+        return bp.verify(*jobs[name](), false_alarm_rate=0.001 / len(jobs), random_seed=own_seed, progressbar=False)
 
-    return dict(
-        zip(jobs, run_all([partial(run, name) for name in jobs], None, "Verifying", True), strict=True)
-    )
+    return dict(zip(jobs, run_all([partial(run, name) for name in jobs], None, "Verifying", True), strict=True))
 
 
 def _print(outcomes: dict[str, Any]) -> None:
@@ -168,8 +154,6 @@ def _print(outcomes: dict[str, Any]) -> None:
     print(summarise(outcomes).to_string(index=False))
     for name, outcome in outcomes.items():
         if len(outcomes) == 1 or not isinstance(outcome, bp.Report) or outcome.verdict != "pass":
-            print(
-                f"\n{name}\n{outcome if isinstance(outcome, bp.Report) else f'{type(outcome).__name__}: {outcome}'}"
-            )
+            print(f"\n{name}\n{outcome if isinstance(outcome, bp.Report) else f'{type(outcome).__name__}: {outcome}'}")
     passed = sum(isinstance(o, bp.Report) and o.verdict == "pass" for o in outcomes.values())
     print(f"\n{passed} of {len(outcomes)} models pass.")

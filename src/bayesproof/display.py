@@ -33,9 +33,7 @@ class Displayed:
         headline, table, notes = self._parts()
         if table is None or table.empty:
             return "\n".join([headline, *notes])
-        return "\n".join(
-            [headline, table.to_string(float_format=format_number, na_rep="", index=False), *notes]
-        )
+        return "\n".join([headline, table.to_string(float_format=format_number, na_rep="", index=False), *notes])
 
     def _repr_html_(self) -> str:
         headline, table, notes = self._parts()

@@ -102,9 +102,7 @@ def aligned(**arrays: Array) -> tuple[Array, ...]:
 def matched(name: str, values: Array, data_name: str, data: Array) -> Array:
     """One value for all of the data, or one for each."""
     if values.shape not in ((), (1,), data.shape):
-        raise InputError(
-            f"Lengths do not match: `{name}` has shape {values.shape}, and `{data_name}` {data.shape}."
-        )
+        raise InputError(f"Lengths do not match: `{name}` has shape {values.shape}, and `{data_name}` {data.shape}.")
     return np.broadcast_to(values, data.shape)
 
 

@@ -52,6 +52,8 @@ class Evidence(Displayed):
         headline = f"log evidence {format_with_error(self.log_evidence, self.se)} ({self.method})"
         notes = list(self.notes)
         if "overlap" in self.diagnostics:
-            summary = "Proposal: {proposal}. Overlap {overlap:.2f}, Pareto k {pareto_k:.2f}, limited by the {limited_by}."
+            summary = (
+                "Proposal: {proposal}. Overlap {overlap:.2f}, Pareto k {pareto_k:.2f}, limited by the {limited_by}."
+            )
             notes.insert(0, summary.format_map(self.diagnostics))
         return headline, None, notes

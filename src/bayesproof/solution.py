@@ -57,9 +57,7 @@ def scipy_parameters(distribution: Any) -> dict[str, Any]:
 
 def describe(distribution: Any) -> str:
     def show(value: Any) -> str:
-        text = np.array2string(
-            np.asarray(value, float), formatter={"all": format_number}, threshold=6, edgeitems=2
-        )
+        text = np.array2string(np.asarray(value, float), formatter={"all": format_number}, threshold=6, edgeitems=2)
         return " ".join(text.split())
 
     if hasattr(distribution, "kwds"):
@@ -68,7 +66,5 @@ def describe(distribution: Any) -> str:
     name = type(distribution).__name__
     if not name.endswith("_frozen"):
         return str(getattr(distribution, "__name__", distribution))
-    known = [
-        f"{key}={show(getattr(distribution, key))}" for key in ("alpha", "df") if hasattr(distribution, key)
-    ]
+    known = [f"{key}={show(getattr(distribution, key))}" for key in ("alpha", "df") if hasattr(distribution, key)]
     return f"{name.removesuffix('_frozen')}({', '.join(known)})"

@@ -24,9 +24,7 @@ from bayesproof.verification.report import Finding, Report
 FORMAT_VERSION = 1
 _GROUP = "bayesproof"
 # Only these are ever built from a file.
-_RECORDS = {
-    record.__name__: record for record in (Comparison, Dataset, DerivationReport, Evidence, Finding, Report)
-}
+_RECORDS = {record.__name__: record for record in (Comparison, Dataset, DerivationReport, Evidence, Finding, Report)}
 
 
 @dataclass(frozen=True)
@@ -45,9 +43,7 @@ def _encode(value: Any) -> Any:
             "fields": {f.name: _encode(getattr(value, f.name)) for f in fields(value)},
         }
     if isinstance(value, pd.DataFrame):
-        return {
-            "table": [[name, str(column.dtype), _encode(column.tolist())] for name, column in value.items()]
-        }
+        return {"table": [[name, str(column.dtype), _encode(column.tolist())] for name, column in value.items()]}
     if isinstance(value, np.ndarray):
         return {"array": _encode(value.ravel().tolist()), "dtype": value.dtype.str, "shape": value.shape}
     if isinstance(value, Mapping):
@@ -73,9 +69,7 @@ def _decode(value: Any) -> Any:
         case {"record": name, "fields": named}:
             return _RECORDS[name](**{key: _decode(item) for key, item in named.items()})
         case {"table": columns}:
-            return pd.DataFrame(
-                {name: pd.Series(_decode(items), dtype=dtype) for name, dtype, items in columns}
-            )
+            return pd.DataFrame({name: pd.Series(_decode(items), dtype=dtype) for name, dtype, items in columns})
         case {"array": items, "dtype": dtype, "shape": shape}:
             return np.fromiter(_decode(items), dtype, len(items)).reshape(shape)
         case {"mapping": pairs}:
@@ -107,9 +101,7 @@ def _split(dataset: xr.Dataset) -> tuple[xr.Dataset, dict[str, Any]]:
 def _join(dataset: xr.Dataset, rest: dict[str, Any]) -> xr.Dataset:
     for name, (dims, values, is_coordinate) in rest["objects"].items():
         dataset = (
-            dataset.assign_coords({name: (dims, values)})
-            if is_coordinate
-            else dataset.assign({name: (dims, values)})
+            dataset.assign_coords({name: (dims, values)}) if is_coordinate else dataset.assign({name: (dims, values)})
         )
     for name, attrs in rest["variable_attrs"].items():
         dataset[name].attrs = attrs
@@ -133,9 +125,7 @@ def save(path: str | os.PathLike[str], *results: Any, **named: Any) -> None:
         contents |= {} if kind is None else {kind: result}
     target = Path(path).resolve()
     if not contents or target.is_dir() or not target.parent.is_dir():
-        raise InputError(
-            f"Give something to save, and a file name in a folder that exists; the name is {str(path)!r}."
-        )
+        raise InputError(f"Give something to save, and a file name in a folder that exists; the name is {str(path)!r}.")
     idata, groups, extras = contents.pop("idata", None), {}, None
     if idata is not None:
         if _GROUP in idata.children:

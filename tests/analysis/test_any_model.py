@@ -30,9 +30,7 @@ def log_gaussian(y, covariance, mean=0.0):
 def random_bound():
     upper = pm.Gamma("upper", 3, 1)
     pm.Normal("y", pm.Uniform("x", 0, upper), 1, observed=1.5)
-    return log_quad(
-        lambda u: stats.gamma.pdf(u, 3) * (stats.norm.cdf(u - 1.5) - stats.norm.cdf(-1.5)) / u, 0, 60
-    )
+    return log_quad(lambda u: stats.gamma.pdf(u, 3) * (stats.norm.cdf(u - 1.5) - stats.norm.cdf(-1.5)) / u, 0, 60)
 
 
 def zero_sum():
@@ -43,9 +41,7 @@ def zero_sum():
 def circular():
     angles = np.array([3.0, -2.9, 2.7])
     pm.VonMises("y", pm.VonMises("x", 2, 0.5), 2, observed=angles)
-    return log_quad(
-        lambda x: stats.vonmises.pdf(x, 0.5, 2) * stats.vonmises.pdf(angles, 2, x).prod(), -np.pi, np.pi
-    )
+    return log_quad(lambda x: stats.vonmises.pdf(x, 0.5, 2) * stats.vonmises.pdf(angles, 2, x).prod(), -np.pi, np.pi)
 
 
 def ordered_with_unequal_means():
@@ -120,9 +116,7 @@ def unknown_count():
     seen = np.array([7, 9, 6])
     pm.Binomial("y", pm.Poisson("n", 15), pm.Beta("p", 2, 2), observed=seen)
     n = np.arange(9, 120)
-    terms = np.log(special.comb(n[:, None], seen)).sum(1) + special.betaln(
-        2 + seen.sum(), 2 + 3 * n - seen.sum()
-    )
+    terms = np.log(special.comb(n[:, None], seen)).sum(1) + special.betaln(2 + seen.sum(), 2 + 3 * n - seen.sum())
     return special.logsumexp(terms + stats.poisson.logpmf(n, 15)) - special.betaln(2, 2)
 
 
@@ -131,10 +125,7 @@ def variable_selection():
     pm.Normal("y", x @ (pm.Bernoulli("used", 0.3, shape=3) * pm.Normal("b", 0, 2, shape=3)), 1, observed=Y)
     states = np.array(list(itertools.product([0, 1], repeat=3)))
     return special.logsumexp(
-        [
-            stats.bernoulli.logpmf(s, 0.3).sum() + log_gaussian(Y, np.eye(3) + 4 * (x * s) @ x.T)
-            for s in states
-        ]
+        [stats.bernoulli.logpmf(s, 0.3).sum() + log_gaussian(Y, np.eye(3) + 4 * (x * s) @ x.T) for s in states]
     )
 
 
@@ -142,9 +133,7 @@ def indicators_by_group():
     group, y = np.repeat(np.arange(12), 2), np.random.default_rng(0).normal(1, 1, 24)
     pm.Normal("y", pm.Bernoulli("z", 0.4, shape=12)[group] * pm.Normal("effect", 1, 1), 1, observed=y)
     pairs = y.reshape(12, 2)
-    return log_quad(
-        lambda e: normal(e, 1) * (0.4 * normal(pairs, e).prod(1) + 0.6 * normal(pairs).prod(1)).prod()
-    )
+    return log_quad(lambda e: normal(e, 1) * (0.4 * normal(pairs, e).prod(1) + 0.6 * normal(pairs).prod(1)).prod())
 
 
 def only_discrete():
@@ -160,9 +149,7 @@ def two_clusters(means):
     terms = []
     for z in map(np.array, itertools.product([0, 1], repeat=5)):
         covariance = np.eye(5) + 25 * (z[:, None] == z)
-        terms.append(
-            special.betaln(1 + z.sum(), 6 - z.sum()) + log_gaussian(CLUSTERS, covariance, np.array(means)[z])
-        )
+        terms.append(special.betaln(1 + z.sum(), 6 - z.sum()) + log_gaussian(CLUSTERS, covariance, np.array(means)[z]))
     return special.logsumexp(terms)
 
 
@@ -262,9 +249,7 @@ def test_bambi():
     model = bambi.Model("y ~ x + (1|g)", data, priors=priors)
     x, same = (data.x - data.x.mean()).to_numpy(), data.g.to_numpy()[:, None] == data.g.to_numpy()
     fixed = 9 + 4 * np.outer(x, x) + 0.25 * np.eye(6)
-    truth = log_quad(
-        lambda sd: 2 * normal(sd) * np.exp(log_gaussian(data.y.to_numpy(), fixed + sd**2 * same)), 0, 10
-    )
+    truth = log_quad(lambda sd: 2 * normal(sd) * np.exp(log_gaussian(data.y.to_numpy(), fixed + sd**2 * same)), 0, 10)
     idata = model.fit(random_seed=0, chains=4, progressbar=False, target_accept=0.95)
     assert_evidence(bp.evidence(model, random_seed=0), truth)
     assert_evidence(bp.evidence(model.backend.model, idata, random_seed=0), truth)
@@ -276,9 +261,7 @@ def scale_model():
 
 SCALE_TRUTH = log_quad(lambda sd: 2 * normal(sd) * np.exp(log_gaussian(Y, 1 + sd**2 * np.eye(3))), 1e-3, 12)
 FITS = {
-    "nutpie": lambda: pm.sample(
-        chains=4, random_seed=0, quiet=True, idata_kwargs={"include_transformed": True}
-    ),
+    "nutpie": lambda: pm.sample(chains=4, random_seed=0, quiet=True, idata_kwargs={"include_transformed": True}),
     "pymc": lambda: pm.sample(chains=2, cores=1, nuts_sampler="pymc", random_seed=0, quiet=True),
     "slice": lambda: pm.sample(chains=2, cores=1, step=pm.Slice(), random_seed=0, quiet=True),
     "numpyro": lambda: pm.sample(chains=1, nuts_sampler="numpyro", random_seed=0, quiet=True),
@@ -308,9 +291,9 @@ def test_a_mode_that_only_the_prior_tells_apart_is_counted():
     with pm.Model() as model:
         truth = nearly_symmetric_mixture()
     rng, precision = np.random.default_rng(0), np.array([2, 3]) + 1 / 25
-    mu = (np.array([-7.9, 12.1]) + np.array([-1, 1]) / 25) / precision + rng.normal(
-        size=(4, 1000, 2)
-    ) / np.sqrt(precision)
+    mu = (np.array([-7.9, 12.1]) + np.array([-1, 1]) / 25) / precision + rng.normal(size=(4, 1000, 2)) / np.sqrt(
+        precision
+    )
     assert_evidence(bp.evidence(model, tree(mu=mu, w=rng.dirichlet([3, 4], (4, 1000))), random_seed=0), truth)
 
 

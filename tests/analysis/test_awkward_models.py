@@ -110,9 +110,7 @@ def test_six_hundred_copies_from_a_thousand_draws():
 @pytest.mark.parametrize("method", ["auto", "quadrature"])
 def test_nan_density_is_refused_by_name(method):
     with pytest.raises(bp.InvalidDensityError, match="`wall`"):
-        bp.evidence(
-            basic(extra=wall(np.nan)), method=method, potentials={"wall": "likelihood"}, random_seed=5
-        )
+        bp.evidence(basic(extra=wall(np.nan)), method=method, potentials={"wall": "likelihood"}, random_seed=5)
 
 
 def test_renamed_copy():

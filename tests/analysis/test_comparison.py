@@ -28,9 +28,7 @@ def test_models_pairs_and_evidences_mix():
     }
     table = bp.compare(entries, method="bridge", random_seed=0).table
     assert table["method"].to_dict() == {"model": "exact", "pair": "bridge", "evidence": "exact"}
-    assert table.loc["pair", "log_evidence"] == pytest.approx(
-        -5.52545293913178, abs=4 * table.loc["pair", "se"]
-    )
+    assert table.loc["pair", "log_evidence"] == pytest.approx(-5.52545293913178, abs=4 * table.loc["pair", "se"])
 
 
 @pytest.mark.parametrize("prior", [[3, 1], {"b": 0.25, "a": 0.75}, pd.Series({"b": 1, "a": 3})])
@@ -92,9 +90,7 @@ def test_shared_improper_prior_gives_bayes_factors_only():
     models = {"null": scale_model(lambda: 0), "effect": scale_model(lambda: pm.Normal("delta"))}
     comparison = bp.compare(models, shared_improper=["sd"], potentials={"invariant": "prior"}, random_seed=0)
     t = stats.ttest_1samp(Y, 0).statistic
-    marginal = integrate.quad(
-        lambda delta: stats.norm.pdf(delta) * stats.nct.pdf(t, 2, delta * np.sqrt(3)), -8, 8
-    )[0]
+    marginal = integrate.quad(lambda delta: stats.norm.pdf(delta) * stats.nct.pdf(t, 2, delta * np.sqrt(3)), -8, 8)[0]
     error = comparison.log_bayes_factor("effect", "null") - np.log(marginal / stats.t.pdf(t, 2))
     assert abs(error) < 4 * comparison.log_bayes_factor_se("effect", "null") < 0.01
     assert comparison.table["log_evidence"].isna().all()

@@ -6,9 +6,7 @@ from tests.helpers import assert_evidence
 from tests.shared import needs_reference, reference_list
 
 CASES = reference_list("evidence.json", "cases")
-PROPER = [
-    pytest.param(c, n, id=f"{c['id']}-{n}") for c in CASES if not c["improper_prior"] for n in c["models"]
-]
+PROPER = [pytest.param(c, n, id=f"{c['id']}-{n}") for c in CASES if not c["improper_prior"] for n in c["models"]]
 
 
 @needs_reference

@@ -154,9 +154,7 @@ def test_size_limits():
 
 
 def observed(distribution, *parameters, data):
-    return model_of(
-        lambda: distribution("y", *(p() if callable(p) else p for p in parameters), observed=data())
-    )
+    return model_of(lambda: distribution("y", *(p() if callable(p) else p for p in parameters), observed=data()))
 
 
 def rate():

@@ -36,15 +36,11 @@ def test_arviz_takes_the_draws_as_they_are():
     assert float(idata.sample_stats["logp"][0, 0]) == pytest.approx(
         model.compile_logp(mode="FAST_COMPILE")({"rate_log__": first})
     )
-    assert idata.posterior["rate"].equals(
-        bp.sample(model, draws=500, chains=2, random_seed=0).posterior["rate"]
-    )
+    assert idata.posterior["rate"].equals(bp.sample(model, draws=500, chains=2, random_seed=0).posterior["rate"])
 
 
 def test_discrete_variables_use_pymcs_steps():
-    idata = bp.sample(
-        basic(prior=lambda: pm.Bernoulli("mu", 0.5)), chains=2, random_seed=0, progressbar=False
-    )
+    idata = bp.sample(basic(prior=lambda: pm.Bernoulli("mu", 0.5)), chains=2, random_seed=0, progressbar=False)
     assert float(idata.posterior["mu"].mean()) == pytest.approx(special.expit(Y.sum() - 1.5), abs=0.05)
 
 
@@ -82,12 +78,8 @@ EXTREME = {
     "words": lambda: models.multinomial(
         np.random.default_rng(0).multinomial(60, special.softmax(-np.arange(100) / 6)), 0.01
     ),
-    "raw years": lambda: models.polynomial(
-        YEARS, models.polynomial_data(8)[1], 3, (0, 10**0.5), sigma=1.5**0.5
-    ),
-    "far from zero": lambda: models.normal_gamma(
-        np.random.default_rng(0).normal(1e9, 1, 5000), (1e9, 0.5), (2, 3)
-    ),
+    "raw years": lambda: models.polynomial(YEARS, models.polynomial_data(8)[1], 3, (0, 10**0.5), sigma=1.5**0.5),
+    "far from zero": lambda: models.normal_gamma(np.random.default_rng(0).normal(1e9, 1, 5000), (1e9, 0.5), (2, 3)),
     "a million": lambda: models.poisson(np.random.default_rng(0).poisson(3, 1_000_000)),
 }
 
@@ -108,9 +100,7 @@ def test_executors_give_the_serial_result():
         assert bp.compare(rivals(), method="bridge", executor=threads, random_seed=0).table.equals(serial)
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
-        assert bp.compare(
-            rivals(), method="bridge", executor=client.get_executor(), random_seed=0
-        ).table.equals(serial)
+        assert bp.compare(rivals(), method="bridge", executor=client.get_executor(), random_seed=0).table.equals(serial)
 
 
 def test_one_failed_fit_loses_no_others():

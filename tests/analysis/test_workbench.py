@@ -47,9 +47,7 @@ def test_with_prior_keeps_dims_and_takes_numbers():
     changed = bp.with_prior(model, {"mu": pm.Normal.dist(0, 2)})
     assert changed.named_vars_to_dims["mu"] == ("k",)
     assert bp.exact(changed).log_evidence == pytest.approx(stats.norm.logpdf(Y, 0, 5**0.5).sum())
-    assert bp.exact(bp.with_prior(model, {"mu": 1})).log_evidence == pytest.approx(
-        stats.norm.logpdf(Y, 1).sum()
-    )
+    assert bp.exact(bp.with_prior(model, {"mu": 1})).log_evidence == pytest.approx(stats.norm.logpdf(Y, 1).sum())
     with pytest.raises(bp.InputError, match="shape"):
         bp.with_prior(model, {"mu": pm.Normal.dist([0, 1])})
 
@@ -89,18 +87,12 @@ def test_point_hypothesis_far_in_the_tail():
     )
 
 
-@pytest.mark.parametrize(
-    ("statement", "low", "high"), [("theta < 0.4", 0, 0.4), ("0.55 < theta <= 0.58", 0.55, 0.58)]
-)
+@pytest.mark.parametrize(("statement", "low", "high"), [("theta < 0.4", 0, 0.4), ("0.55 < theta <= 0.58", 0.55, 0.58)])
 def test_bounds_with_and_without_a_closed_form(statement, low, high):
     exact = np.diff(stats.beta.cdf([low, high], 601, 401))[0] / (high - low)
-    assert_bayes_factor(
-        bp.hypotheses(models.coin(600, 400), statement), statement, "unrestricted", np.log(exact)
-    )
+    assert_bayes_factor(bp.hypotheses(models.coin(600, 400), statement), statement, "unrestricted", np.log(exact))
     ends = special.logit([low, high]).clip(-12)
-    truth = (
-        logit_normal_coin(600, 400, 1, *ends) / logit_normal_coin(600, 400) / np.diff(stats.norm.cdf(ends))[0]
-    )
+    truth = logit_normal_coin(600, 400, 1, *ends) / logit_normal_coin(600, 400) / np.diff(stats.norm.cdf(ends))[0]
     comparison = bp.hypotheses(models.coin(600, 400, pm.LogitNormal.dist(0, 1)), statement, random_seed=0)
     assert_bayes_factor(comparison, statement, "unrestricted", np.log(truth))
 
@@ -113,8 +105,7 @@ def test_orders_equalities_and_derived_quantities():
     truths = (
         stats.norm.logcdf(-9) + np.log(2),
         stats.norm.logcdf(0.5) + np.log(6),
-        stats.multivariate_normal.logpdf(y[1:], cov=np.eye(2) + 1)
-        - stats.norm.logpdf(y[1:], 0, 2**0.5).sum(),
+        stats.multivariate_normal.logpdf(y[1:], cov=np.eye(2) + 1) - stats.norm.logpdf(y[1:], 0, 2**0.5).sum(),
         stats.norm.logpdf(9) - stats.norm.logpdf(9, 0, 2**0.5),
         stats.norm.logsf(0.5) - stats.norm.logsf(2**-0.5),
     )
@@ -137,8 +128,7 @@ def test_no_bayes_factor_rests_on_an_improper_prior():
 
 def test_averaging_and_inclusion():
     evidences = {
-        name: bp.Evidence(np.log(z), 0, "exact")
-        for name, z in {"a + b": 1, "a": 6, "b": 1, "null": 2}.items()
+        name: bp.Evidence(np.log(z), 0, "exact") for name, z in {"a + b": 1, "a": 6, "b": 1, "null": 2}.items()
     }
     comparison = bp.compare(evidences)
     assert comparison.inclusion()["probability"].to_dict() == pytest.approx({"a": 0.7, "b": 0.2})
@@ -146,17 +136,13 @@ def test_averaging_and_inclusion():
     means = dict(zip(evidences, [1.0, 2, 3, 4], strict=True))
     assert comparison.average(means) == pytest.approx(2.4)
     assert comparison.average({k: stats.norm(m) for k, m in means.items()}).var() == pytest.approx(1.84)
-    assert comparison.average({k: np.full(5000, m) for k, m in means.items()}, 0).mean() == pytest.approx(
-        2.4, abs=0.06
-    )
+    assert comparison.average({k: np.full(5000, m) for k, m in means.items()}, 0).mean() == pytest.approx(2.4, abs=0.06)
 
 
 def test_predictions_at_new_inputs():
     x, y = models.polynomial_data(8)
     model = models.polynomial(x, y, 2, (0, 10**0.5), sigma=1.5**0.5)
-    draws = bp.predict(model, at={"design": bp.conjugate.polynomial_design([0.75, 0.75], 2)}, random_seed=0)[
-        "y"
-    ]
+    draws = bp.predict(model, at={"design": bp.conjugate.polynomial_design([0.75, 0.75], 2)}, random_seed=0)["y"]
     assert draws.shape == (4000, 2)
     assert (draws[:, 0].mean(), draws[:, 0].var()) == pytest.approx((0.761384, 1.868065), abs=0.17)
     assert bp.predict(model, random_seed=0)["y"].shape == (4000, 8)
@@ -171,18 +157,14 @@ def test_the_lectures_bayes_factor_against_prior_strength():
     result = bp.sensitivity(
         lambda a: models.coin(prior=(a, a)), np.geomspace(0.5, 1000, 12), against=models.coin(prior=0.5)
     )
-    assert (result.optimum, np.exp(result.maximum)) == pytest.approx(
-        (40.2100773832419, 2.33448863904403), rel=1e-5
-    )
+    assert (result.optimum, np.exp(result.maximum)) == pytest.approx((40.2100773832419, 2.33448863904403), rel=1e-5)
     assert result.crossings == pytest.approx((2.46774899148001,))
     assert result.table["theta mean"].iloc[-1] == pytest.approx(0.507111111111111)
 
 
 def test_fifty_priors_from_a_few_fits():
     grid = np.geomspace(0.02, 5, 50)
-    table = bp.sensitivity(
-        lambda sd: models.coin(prior=pm.LogitNormal.dist(0, sd)), grid, random_seed=0
-    ).table
+    table = bp.sensitivity(lambda sd: models.coin(prior=pm.LogitNormal.dist(0, sd)), grid, random_seed=0).table
     errors = table["log_evidence"] - np.log([logit_normal_coin(141, 109, sd) for sd in grid])
     assert errors.abs().max() < 0.01
     assert (errors.abs() < 4.5 * table["se"]).all()
@@ -241,8 +223,7 @@ def test_groups_agree_with_one_model_each(likelihood, value, known, build):
         "b" if likelihood[0] == "b" else likelihood, stats.gamma(2, scale=1 / 3)
     )
     exact, numeric = (
-        bp.by_group(data, "site", value, likelihood, prior=prior, null=0.4, **known)
-        for prior in ((2, 3), same)
+        bp.by_group(data, "site", value, likelihood, prior=prior, null=0.4, **known) for prior in ((2, 3), same)
     )
     assert exact["n"].sum() == 40
     solution, null = (bp.exact(build(data[data.site == "a"], prior)) for prior in ((2, 3), 0.4))
@@ -253,9 +234,7 @@ def test_groups_agree_with_one_model_each(likelihood, value, known, build):
         solution.log_evidence,
         solution.log_evidence - null.log_evidence,
     )
-    assert tuple(exact.loc["a", ["mean", "lower", "log_evidence", "log_bayes_factor"]]) == pytest.approx(
-        expected
-    )
+    assert tuple(exact.loc["a", ["mean", "lower", "log_evidence", "log_bayes_factor"]]) == pytest.approx(expected)
     for column, tolerance in {
         "mean": 1e-6,
         "sd": 1e-6,
@@ -269,9 +248,7 @@ def test_groups_agree_with_one_model_each(likelihood, value, known, build):
 def test_groups_under_a_prior_that_conflicts_with_the_data():
     data = pd.DataFrame({"g": [0, 1, 2], "x": [0.1, 30, 4.0], "sd": [1e-4, 0.1, 1]})
     table = bp.by_group(data, "g", "x", "gaussian_mean", prior=pm.Cauchy.dist(0, 0.01), sigma="sd")
-    np.testing.assert_allclose(
-        table["log_evidence"], np.log(special.voigt_profile(data.x, data.sd, 0.01)), atol=1e-5
-    )
+    np.testing.assert_allclose(table["log_evidence"], np.log(special.voigt_profile(data.x, data.sd, 0.01)), atol=1e-5)
 
 
 @pytest.mark.parametrize(

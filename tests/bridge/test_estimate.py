@@ -40,9 +40,7 @@ def funnel(rng):
     draws[..., 0] *= 2
     draws[..., 1:] *= np.exp(draws[..., :1] / 2)
     return (
-        lambda x: (
-            stats.norm.logpdf(x[:, 0], 0, 2) + stats.norm.logpdf(x[:, 1:], 0, np.exp(x[:, :1] / 2)).sum(1)
-        ),
+        lambda x: stats.norm.logpdf(x[:, 0], 0, 2) + stats.norm.logpdf(x[:, 1:], 0, np.exp(x[:, :1] / 2)).sum(1),
         gradient,
         draws,
         0,
@@ -113,9 +111,7 @@ def test_classic_error_bars_allow_for_autocorrelation(proposal):
     for seed in range(60):
         rng = np.random.default_rng(seed)
         log_density, _, draws, truth = skewed(rng)
-        evidence = estimate(
-            log_density, np.repeat(draws[:, :200], 5, axis=1), proposal=proposal, random_seed=rng
-        )
+        evidence = estimate(log_density, np.repeat(draws[:, :200], 5, axis=1), proposal=proposal, random_seed=rng)
         scores.append((evidence.log_evidence - truth) / evidence.se)
     assert 0.7 < np.sqrt(np.mean(np.square(scores))) < 1.35
 
@@ -176,9 +172,7 @@ def test_layers_against_finite_differences(fit, target):
     jacobian = np.stack([(a[0] - b[0]) / 2e-6 for a, b in zip(up, down, strict=True)], axis=1)
     np.testing.assert_allclose(np.linalg.slogdet(jacobian)[1], log_det, atol=1e-5)
     change = np.stack([np.broadcast_to(a[1] - b[1], 6) / 2e-6 for a, b in zip(up, down, strict=True)], axis=1)
-    np.testing.assert_allclose(
-        pullback(np.tile(slope, (6, 1))), jacobian @ slope + change, rtol=1e-4, atol=1e-4
-    )
+    np.testing.assert_allclose(pullback(np.tile(slope, (6, 1))), jacobian @ slope + change, rtol=1e-4, atol=1e-4)
 
 
 def test_annealed_paths_are_unbiased_in_both_directions():
@@ -209,11 +203,12 @@ def test_pareto_k():
 def test_effective_sample_size_agrees_with_arviz():
     noise = np.random.default_rng(0).normal(size=(4, 1010, 3))
     draws = sum(noise[:, k : 1000 + k] * np.array([k == 0, 0.8**k, (-0.5) ** k]) for k in range(10))
-    np.testing.assert_allclose(
-        chains.ess(draws), [az.ess(draws[..., k], method="mean") for k in range(3)], rtol=0.03
-    )
+    np.testing.assert_allclose(chains.ess(draws), [az.ess(draws[..., k], method="mean") for k in range(3)], rtol=0.03)
 
 
 def test_array_code_loads_no_pymc():
-    code = "import sys, bayesproof as bp; bp.bridge, bp.conjugate, bp.estimators, bp.by_group; sys.exit('pymc' in sys.modules)"
+    code = (
+        "import sys, bayesproof as bp; bp.bridge, bp.conjugate, bp.estimators, bp.by_group; "
+        "sys.exit('pymc' in sys.modules)"
+    )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -207,9 +207,7 @@ CASES = [
     Case(
         cj.NormalWishart([1, 0], 0.5, 4, MATRIX),
         ROWS,
-        lambda mu, precision: (
-            stats.wishart.logpdf(precision, 4, MATRIX) + mvn.logpdf(mu, [1, 0], inv(0.5 * precision))
-        ),
+        lambda mu, precision: stats.wishart.logpdf(precision, 4, MATRIX) + mvn.logpdf(mu, [1, 0], inv(0.5 * precision)),
         lambda mu, precision: mvn(mu, inv(precision)),
         normal_wishart,
     ),
@@ -234,9 +232,7 @@ def part(case, rows):
 
 
 def test_every_family_has_a_case():
-    families = {
-        f for f in vars(cj).values() if inspect.isclass(f) and issubclass(f, Family) and f is not Family
-    }
+    families = {f for f in vars(cj).values() if inspect.isclass(f) and issubclass(f, Family) and f is not Family}
     assert families == {type(case.prior) for case in CASES}
 
 
@@ -248,9 +244,9 @@ def test_bayes_rule(case):
     )
     for point in rows_of(posterior.draw(8, 0)):
         assert case.prior.log_density(point) == pytest.approx(case.log_prior(**point), abs=1e-10)
-        assert case.log_prior(**point) + log_likelihood(case, point) - posterior.log_density(
-            point
-        ) == pytest.approx(evidence, abs=1e-10)
+        assert case.log_prior(**point) + log_likelihood(case, point) - posterior.log_density(point) == pytest.approx(
+            evidence, abs=1e-10
+        )
 
 
 @each_family
@@ -368,9 +364,7 @@ def test_data_as_people_hold_it(held):
     assert cj.BetaBernoulli(1, 1).log_evidence(held) == pytest.approx(np.log(1 / 12))
 
 
-@pytest.mark.parametrize(
-    "prior", [cj.NormalMean(0, np.inf, 1), cj.NormalGamma.invariant(), cj.NormalPrecision(0, 0)]
-)
+@pytest.mark.parametrize("prior", [cj.NormalMean(0, np.inf, 1), cj.NormalGamma.invariant(), cj.NormalPrecision(0, 0)])
 def test_improper_priors_have_a_predictive_but_no_evidence(prior):
     assert np.isfinite(prior.update(REALS).predictive().logpdf(0))
     with pytest.raises(bp.ImproperPriorError):

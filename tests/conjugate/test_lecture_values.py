@@ -67,9 +67,7 @@ def gamma_values(prior, x, x_new):
         "posterior_rate": post.rate,
         "posterior_mean": post.marginals()["lam"].mean(),
         "posterior_var": post.marginals()["lam"].var(),
-        "log_predictive": (predictive.logpmf if isinstance(prior, cj.PoissonGamma) else predictive.logpdf)(
-            x_new
-        ),
+        "log_predictive": (predictive.logpmf if isinstance(prior, cj.PoissonGamma) else predictive.logpdf)(x_new),
         "log_evidence": prior.log_evidence(x),
     }
 
@@ -132,9 +130,7 @@ KINDS = {
     "beta_bernoulli": beta_bernoulli,
     "poisson_gamma": lambda shape, rate, **data: gamma_values(cj.PoissonGamma(shape, rate), **data),
     "exponential_gamma": lambda shape, rate, **data: gamma_values(cj.ExponentialGamma(shape, rate), **data),
-    "normal_known_mean": lambda shape, rate, mu, **data: gamma_values(
-        cj.NormalPrecision(shape, rate, mu), **data
-    ),
+    "normal_known_mean": lambda shape, rate, mu, **data: gamma_values(cj.NormalPrecision(shape, rate, mu), **data),
     "normal_gamma": normal_gamma,
     "dirichlet_multinomial": dirichlet_multinomial,
     "polynomial_known_noise": lambda sigma2, prior_var, **data: polynomial(
@@ -159,7 +155,5 @@ def test_reference_value(entry):
         if entry["expected"][key] is None:
             assert np.isnan(values[key]).all(), key
         else:
-            got, want = (
-                np.hstack([*v] if np.iterable(v) else [v]) for v in (values[key], entry["expected"][key])
-            )
+            got, want = (np.hstack([*v] if np.iterable(v) else [v]) for v in (values[key], entry["expected"][key]))
             np.testing.assert_allclose(got, want, rtol=rtol, atol=1e-12, err_msg=key)

@@ -23,9 +23,7 @@ def density(model):
 
 def rate_model(y, shape=2, rate=3, factor=2.0, **options):
     return model_of(
-        lambda: pm.Poisson(
-            "y", factor * pm.Gamma("v", shape, rate, **options), observed=y() if callable(y) else y
-        )
+        lambda: pm.Poisson("y", factor * pm.Gamma("v", shape, rate, **options), observed=y() if callable(y) else y)
     )
 
 
@@ -57,15 +55,11 @@ def test_set_data_and_changes_in_place_are_seen():
 
 def test_look_alikes_do_not_share_results():
     y = np.array([3, 1])
-    assert density(rate_model(y, default_transform=None))(np.exp(POINT))[0][0] == pytest.approx(
-        expected(y) - 0.3
-    )
+    assert density(rate_model(y, default_transform=None))(np.exp(POINT))[0][0] == pytest.approx(expected(y) - 0.3)
     for power in (2, 3):
         by_power = model_of(lambda power=power: pm.Normal("y", pm.Normal("v") ** power, observed=y))
         by_closure = model_of(lambda power=power: pm.CustomDist("v", logp=lambda v: -power * v**2))
-        assert density(by_power)(POINT)[0][0] == pytest.approx(
-            stats.norm.logpdf([0.3, *(y - 0.3**power)]).sum()
-        )
+        assert density(by_power)(POINT)[0][0] == pytest.approx(stats.norm.logpdf([0.3, *(y - 0.3**power)]).sum())
         assert density(by_closure)(POINT)[0][0] == pytest.approx(-power * 0.09)
 
 
@@ -73,9 +67,7 @@ def test_changed_index_shape_and_dtype():
     x = np.array([[0.3, -1.0, 2.0]])
     for size, index in ((2, [0, 1, 1]), (2, np.array([1, 0, 0], "int16")), (3, [2, 2, 0])):
         model = model_of(
-            lambda size=size, index=index: pm.Normal(
-                "y", pm.Normal("v", shape=size)[index], observed=[1, 2, 3]
-            )
+            lambda size=size, index=index: pm.Normal("y", pm.Normal("v", shape=size)[index], observed=[1, 2, 3])
         )
         truth = stats.norm.logpdf([*x[0, :size], *(x[0, index] - [1, 2, 3])]).sum()
         assert density(model)(x[:, :size])[0][0] == pytest.approx(truth)
@@ -120,17 +112,11 @@ REDUCIBLE = {
     "normal": lambda: pm.Normal("y", real(), positive(), observed=X[:, 0]),
     "columns": lambda: pm.Normal("y", real(3), tau=positive(3), observed=X),
     "weights": lambda: pm.Normal("y", real(5)[GROUP], tau=positive() * WEIGHT, observed=X[:, 0]),
-    "regression": lambda: pm.Normal(
-        "y", positive() + X[:, 1:] @ real(2), pm.HalfNormal("c"), observed=X[:, 0]
-    ),
-    "group intercepts": lambda: pm.Normal(
-        "y", real(5)[GROUP] + positive() * X[:, 1], WEIGHT, observed=X[:, 0]
-    ),
+    "regression": lambda: pm.Normal("y", positive() + X[:, 1:] @ real(2), pm.HalfNormal("c"), observed=X[:, 0]),
+    "group intercepts": lambda: pm.Normal("y", real(5)[GROUP] + positive() * X[:, 1], WEIGHT, observed=X[:, 0]),
     "log normal": lambda: pm.LogNormal("y", real(), positive(), observed=WEIGHT),
     "exposure": lambda: pm.Poisson("y", positive(5)[GROUP] * WEIGHT, observed=COUNTS),
-    "logistic": lambda: pm.Bernoulli(
-        "y", logit_p=real(5)[GROUP] + positive() * (COUNTS > 2), observed=X[:, 0] > 0
-    ),
+    "logistic": lambda: pm.Bernoulli("y", logit_p=real(5)[GROUP] + positive() * (COUNTS > 2), observed=X[:, 0] > 0),
     "binomial": lambda: pm.Binomial("y", COUNTS + GROUP, pt.sigmoid(real()), observed=COUNTS),
     "gamma": lambda: pm.Gamma("y", pt.exp(real()), positive(), observed=WEIGHT),
     "beta": lambda: pm.Beta("y", pt.exp(real()), positive(), observed=WEIGHT / 2.1),
@@ -179,6 +165,4 @@ def test_a_wrong_reduction_is_not_used(monkeypatch):
 def test_reduction_is_stable_far_from_zero():
     y = 1e9 + X[:, 0]
     function = density(model_of(lambda: pm.Normal("y", pm.Flat("mu"), 1, observed=y)))
-    assert function(np.array([[1e9 + 0.25]]))[0][0] == pytest.approx(
-        stats.norm.logpdf(y - 1e9 - 0.25).sum(), abs=1e-8
-    )
+    assert function(np.array([[1e9 + 0.25]]))[0][0] == pytest.approx(stats.norm.logpdf(y - 1e9 - 0.25).sum(), abs=1e-8)

@@ -279,9 +279,7 @@ def test_invariant_priors_have_a_posterior_but_no_evidence(sd, to_sd):
     assert solution.log_evidence is None
     interval = stats.ttest_1samp(Y, 0).confidence_interval(0.9)
     assert solution.posterior["mu"].interval(0.9) == pytest.approx(tuple(interval))
-    assert to_sd(solution.posterior["scale"].ppf(0.1)) == pytest.approx(
-        np.sqrt(3 * Y.var() / stats.chi2.isf(0.1, 2))
-    )
+    assert to_sd(solution.posterior["scale"].ppf(0.1)) == pytest.approx(np.sqrt(3 * Y.var() / stats.chi2.isf(0.1, 2)))
 
 
 def test_improper_posterior_is_refused():
@@ -302,14 +300,10 @@ LOOK_ALIKES = {
     "semi-conjugate": lambda: pm.Normal("y", pm.Normal("v"), tau=pm.Gamma("tau", 2, 1), observed=Y),
     "slightly curved": lambda: pm.Normal("y", (m := pm.Normal("v")) + 1e-12 * m**3, 1, observed=Y),
     "kink far away": lambda: pm.Normal("y", pt.abs(pm.Normal("v") + 50) - 50, 1, observed=Y),
-    "narrow bump": lambda: pm.Normal(
-        "y", (m := pm.Normal("v")) + pt.switch(abs(m) < 1e-4, 1, 0), 1, observed=Y
-    ),
+    "narrow bump": lambda: pm.Normal("y", (m := pm.Normal("v")) + pt.switch(abs(m) < 1e-4, 1, 0), 1, observed=Y),
     "interaction": lambda: pm.Normal("y", pm.Normal("v") * pm.Normal("u"), 1, observed=Y),
     "hyperprior": lambda: pm.Poisson("y", pm.Gamma("v", pm.HalfNormal("u"), 1), observed=COUNTS),
-    "ordered": lambda: pm.Normal(
-        "y", pm.Normal("v", X, transform=pm.distributions.transforms.ordered), observed=Y
-    ),
+    "ordered": lambda: pm.Normal("y", pm.Normal("v", X, transform=pm.distributions.transforms.ordered), observed=Y),
     "potential": lambda: pm.Potential("p", -(pm.Normal("v") ** 2)),
     "student likelihood": lambda: pm.StudentT("y", 1e6, mu=pm.Normal("v"), observed=Y),
     "merged categories": lambda: pm.Bernoulli("y", pm.Dirichlet("v", np.ones(3))[0], observed=[1, 0]),
@@ -347,16 +341,12 @@ def test_extremes():
     sparse = bp.exact(bp.models.coin(10, 0, (0.001, 0.001)))
     assert sparse.log_evidence == pytest.approx(special.betaln(10.001, 0.001) - special.betaln(0.001, 0.001))
     offset = 1e9 + np.array([-1.25, 0.5, 1.375, -0.75, 0.25, 1.125, -0.625])
-    assert bp.exact(bp.models.normal_gamma(offset, (1e9, 0.5), (2, 3))).log_evidence == pytest.approx(
-        -11.4551125022906
-    )
+    assert bp.exact(bp.models.normal_gamma(offset, (1e9, 0.5), (2, 3))).log_evidence == pytest.approx(-11.4551125022906)
 
 
 def test_ten_thousand_group_means():
     rng = np.random.default_rng(0)
     y = rng.normal(size=20_000)
-    model = model_of(
-        lambda: pm.Normal("y", pm.Normal("mu", shape=10_000)[np.arange(20_000) // 2], 1, observed=y)
-    )
+    model = model_of(lambda: pm.Normal("y", pm.Normal("mu", shape=10_000)[np.arange(20_000) // 2], 1, observed=y))
     truth = stats.multivariate_normal.logpdf(y.reshape(-1, 2), cov=np.eye(2) + 1).sum()
     assert bp.exact(model).log_evidence == pytest.approx(truth)

@@ -26,9 +26,7 @@ def test_right_formulas_pass_with_no_sampling(name):
     assert set(report.table["against"]) <= {"identity", "closed form"}
 
 
-@pytest.mark.parametrize(
-    ("name", "slip"), [(name, slip) for name, d in DERIVATIONS.items() for slip in d.slips]
-)
+@pytest.mark.parametrize(("name", "slip"), [(name, slip) for name, d in DERIVATIONS.items() for slip in d.slips])
 def test_slips_are_caught_and_pinned(name, slip):
     report = check(name, slip)
     part, parameter = DERIVATIONS[name].slips[slip]
@@ -63,9 +61,7 @@ def test_a_formula_that_breaks_at_n_1_fails():
     def derive(x, sigma):
         return bp.Solution({"mu": stats.norm(x.mean(), sigma / float(len(x) - 1) ** 0.5)})
 
-    report = bp.check_derivation(
-        lambda x, sigma: models.gaussian_mean(x, sigma, "flat"), derive, random_seed=0
-    )
+    report = bp.check_derivation(lambda x, sigma: models.gaussian_mean(x, sigma, "flat"), derive, random_seed=0)
     assert report.verdict == "fail"
     assert len(report.counterexample["x"]) == 1
 

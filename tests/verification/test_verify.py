@@ -21,9 +21,7 @@ def failed(report):
     [n for n in models.LECTURES | models.NON_CONJUGATE if "degree" not in n or n.endswith("n8_degree2")],
 )
 def test_shipped_model(name):
-    bp.verify(
-        (models.LECTURES | models.NON_CONJUGATE)[name].build(), false_alarm_rate=1e-4, random_seed=0
-    ).assert_ok()
+    bp.verify((models.LECTURES | models.NON_CONJUGATE)[name].build(), false_alarm_rate=1e-4, random_seed=0).assert_ok()
 
 
 def test_a_report_has_every_kind_of_row():
@@ -67,9 +65,7 @@ def test_kinds_of_claim_and_a_relative_error_of_1e_7(beta):
 def test_a_joint_density_by_keywords_or_by_dict(log_density):
     bp.verify(
         basic(),
-        bp.Solution(
-            log_density=log_density, log_evidence=stats.multivariate_normal.logpdf(Y, cov=np.eye(3) + 1)
-        ),
+        bp.Solution(log_density=log_density, log_evidence=stats.multivariate_normal.logpdf(Y, cov=np.eye(3) + 1)),
         random_seed=0,
     ).assert_ok()
 
@@ -104,34 +100,23 @@ def test_wrong_draws_fail():
     rng, exact = np.random.default_rng(0), bp.exact(normal_gamma())
     draws = {name: values.reshape(4, 1000) for name, values in exact.draw(4000, rng).items()}
     assert bp.verify(normal_gamma(), idata=tree(**draws), random_seed=0).verdict == "pass"
-    assert "mean" in failed(
-        bp.verify(normal_gamma(), idata=tree(**draws | {"mu": draws["mu"] + 0.06}), random_seed=0)
-    )
+    assert "mean" in failed(bp.verify(normal_gamma(), idata=tree(**draws | {"mu": draws["mu"] + 0.06}), random_seed=0))
     assert "sd" in failed(
-        bp.verify(
-            normal_gamma(), idata=tree(**draws | {"mu": 1.15 * draws["mu"] - 0.15 * 2.69}), random_seed=0
-        )
+        bp.verify(normal_gamma(), idata=tree(**draws | {"mu": 1.15 * draws["mu"] - 0.15 * 2.69}), random_seed=0)
     )
     shuffled = draws | {"mu": rng.permuted(draws["mu"], axis=1)}
     assert "spread correlation" in failed(bp.verify(normal_gamma(), idata=tree(**shuffled), random_seed=0))
 
 
 def test_the_wrong_model_fails():
-    assert (
-        bp.verify(basic(prior=lambda: pm.Normal("mu", 0, 1.01)), bp.exact(basic()), random_seed=0).verdict
-        == "fail"
-    )
-    assert (
-        bp.verify(basic(), idata=bp.sample(basic(Y + 0.01), random_seed=0), random_seed=0).verdict == "fail"
-    )
+    assert bp.verify(basic(prior=lambda: pm.Normal("mu", 0, 1.01)), bp.exact(basic()), random_seed=0).verdict == "fail"
+    assert bp.verify(basic(), idata=bp.sample(basic(Y + 0.01), random_seed=0), random_seed=0).verdict == "fail"
 
 
 @pytest.mark.parametrize("fault", ["short", "slow", "apart"])
 def test_untrustworthy_draws_are_inconclusive(fault):
     z = np.random.default_rng(0).normal(size=(4, 1000))
-    z = {"short": z[:, :10], "slow": np.repeat(z[:, :10], 100, axis=1), "apart": z + np.c_[[-1, 1, 0, 0]]}[
-        fault
-    ]
+    z = {"short": z[:, :10], "slow": np.repeat(z[:, :10], 100, axis=1), "apart": z + np.c_[[-1, 1, 0, 0]]}[fault]
     assert bp.verify(basic(), idata=tree(mu=0.25 + 0.5 * z), random_seed=0).verdict == "inconclusive"
 
 
@@ -175,9 +160,7 @@ def test_one_marginal_of_a_family_that_we_do_not_know():
     def declare():
         pm.Normal("y", pm.SkewNormal("a", alpha=0) + pm.Normal("b"), 1, observed=1.5)
 
-    bp.verify(
-        model_of(declare), bp.Solution({"a": stats.norm(0.5, (2 / 3) ** 0.5)}), random_seed=0
-    ).assert_ok()
+    bp.verify(model_of(declare), bp.Solution({"a": stats.norm(0.5, (2 / 3) ** 0.5)}), random_seed=0).assert_ok()
     finding = bp.verify(
         model_of(declare), bp.Solution({"a": stats.norm(0.501, (2 / 3) ** 0.5)}), random_seed=0
     ).diagnosis[0]
@@ -195,9 +178,7 @@ def test_no_closed_form_names_the_method_and_can_fail():
     report = bp.verify(model, random_seed=0)
     assert "quadrature" in report.notes[-1]
     assert (
-        bp.verify(
-            model, idata=tree(theta=np.random.default_rng(0).beta(145, 110, (4, 1000))), random_seed=0
-        ).verdict
+        bp.verify(model, idata=tree(theta=np.random.default_rng(0).beta(145, 110, (4, 1000))), random_seed=0).verdict
         == "fail"
     )
 
@@ -219,9 +200,7 @@ def test_claims_that_make_no_sense(claim, match):
 
 def test_exports_keep_names_as_text(tmp_path):
     name = "<img src=x onerror=alert(1)>$a^$"
-    report = bp.verify(
-        basic(prior=lambda: pm.Normal(name)), bp.Solution({name: stats.norm(0.3, 0.5)}), random_seed=0
-    )
+    report = bp.verify(basic(prior=lambda: pm.Normal(name)), bp.Solution({name: stats.norm(0.3, 0.5)}), random_seed=0)
     assert json.loads(report.to_json())["diagnosis"][0]["right"] == pytest.approx(0.25)
     assert report.to_pandas().equals(report.table)
     page = report.to_html(tmp_path / "page.html")

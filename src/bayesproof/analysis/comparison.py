@@ -90,7 +90,9 @@ class Comparison(Displayed):
             return f"The data favour neither {first!r} nor {second!r}: their evidences are equal within the error."
         grade = next(word for least, word in _GRADES if log_factor >= np.log(max(least, 1)))
         factor = f"{np.exp(log_factor):.3g}" if log_factor < 600 else f"10^{log_factor / np.log(10):.0f}"
-        return f"The data are {factor} times as probable under {first!r} as under {second!r}, which is {grade} evidence."
+        return (
+            f"The data are {factor} times as probable under {first!r} as under {second!r}, which is {grade} evidence."
+        )
 
     def average(self, predictions: Mapping[str, Any], random_seed: inputs.Seed = None) -> Any:
         """Weigh each model's prediction by its posterior probability.
@@ -127,8 +129,7 @@ class Comparison(Displayed):
         `terms` lists each model's terms. By default they are read from names such as "age + weight".
         """
         terms = terms or {
-            name: [term.strip() for term in name.split("+") if term.strip() != "null"]
-            for name in self._evidences
+            name: [term.strip() for term in name.split("+") if term.strip() != "null"] for name in self._evidences
         }
         if set(terms) != set(self._evidences):
             raise InputError(f"`terms` must have an entry for each of {list(self._evidences)}.")
@@ -199,15 +200,12 @@ def compare(
     pending = _read(models, potentials or {}, shared)
     if shared:
         _check_shared(models, pending, shared)
-    data = {
-        name: describe_data(*pending[name][:2]) if name in pending else models[name].data for name in models
-    }
+    data = {name: describe_data(*pending[name][:2]) if name in pending else models[name].data for name in models}
     notes = check_same_data({name: dataset for name, dataset in data.items() if dataset})
     rngs = inputs.generator(random_seed).spawn(len(pending))
     options = replace(options, progressbar=progressbar and executor is None)
     jobs = [
-        partial(evidence_of, *entry, method, options, rng)
-        for entry, rng in zip(pending.values(), rngs, strict=True)
+        partial(evidence_of, *entry, method, options, rng) for entry, rng in zip(pending.values(), rngs, strict=True)
     ]
     evidences: dict[str, Any] = dict(models) | dict(
         zip(pending, run_all(jobs, executor, "Comparing", progressbar and executor is not None), strict=True)
@@ -254,9 +252,7 @@ def _read(
         with _naming(name):
             declared = Declared(model)
             terms = {*declared.potentials, *(o.name for o in declared.observed)}
-            roles = {
-                key: role for key, role in potentials.items() if {key, declared.model.name_for(key)} & terms
-            }
+            roles = {key: role for key, role in potentials.items() if {key, declared.model.name_for(key)} & terms}
             used |= roles.keys()
             pending[name] = (
                 declared,
@@ -273,18 +269,14 @@ def _check_shared(
 ) -> None:
     for name in models:
         improper = (
-            {pending[name][0].model.name_of(term) for term in pending[name][1].improper}
-            if name in pending
-            else set()
+            {pending[name][0].model.name_of(term) for term in pending[name][1].improper} if name in pending else set()
         )
         if lacking := [variable for variable in shared if variable not in improper]:
             raise IncomparableError(
                 f"Model {name!r} has no improper prior on `{lacking[0]}`, so its arbitrary constant would not cancel. "
                 "Only variables that are improper in every model can be shared; give the others proper priors."
             )
-    signatures = {
-        name: improper_signature(declared, audited) for name, (declared, audited, _) in pending.items()
-    }
+    signatures = {name: improper_signature(declared, audited) for name, (declared, audited, _) in pending.items()}
     for a, b in combinations(signatures, 2):
         if signatures[a] != signatures[b]:
             raise IncomparableError(
@@ -301,9 +293,7 @@ def check_same_data(data: Mapping[str, Dataset]) -> tuple[str, ...]:
         described = " against ".join(f"{d.size} values in {list(d.families)}" for d in (first, second))
         if set(first.digests).isdisjoint(second.digests):
             if min(first, second, key=lambda d: d.size).is_partial and first.size != second.size:
-                unchecked.add(
-                    "Data inside a Potential cannot be seen; the models are taken to describe the same data."
-                )
+                unchecked.add("Data inside a Potential cannot be seen; the models are taken to describe the same data.")
                 continue
             counts, sequences = (
                 {"Binomial", "BetaBinomial", "Multinomial", "DirichletMultinomial"},
@@ -322,11 +312,7 @@ def check_same_data(data: Mapping[str, Dataset]) -> tuple[str, ...]:
             raise IncomparableError(
                 f"{pair} describe different data: {first.trials:.0f} trials against {second.trials:.0f}."
             )
-        if (
-            first.size == second.size
-            and first.discrete != second.discrete
-            and "CustomDist" not in kinds[0] | kinds[1]
-        ):
+        if first.size == second.size and first.discrete != second.discrete and "CustomDist" not in kinds[0] | kinds[1]:
             raise IncomparableError(
                 f"{pair} score the same data differently, one by a probability and the other by a density, whose "
                 "ratio depends on the units. Make both discrete or both continuous."

@@ -80,18 +80,14 @@ def evidence_of(
     if method == "exact" or (method == "auto" and options.proposal == "auto"):
         with suppress(*[NotConjugateError] * (method == "auto")):
             if audit.unnormalised:
-                raise NotConjugateError(
-                    f"There is no closed form: {next(iter(audit.unnormalised.values()))}."
-                )
+                raise NotConjugateError(f"There is no closed form: {next(iter(audit.unnormalised.values()))}.")
             solution = recognise(declared)
             if not audit.constants:
                 return Evidence(solution.log_integral, 0.0, "exact", data=data)
     if audit.unnormalised and options.target_se:
         options = replace(options, target_se=options.target_se / np.sqrt(2))
     mass = prior_mass(declared, audit, method, options, rng)
-    integral = _integrate(
-        Density.of(declared, constants=audit.constants), idata, method, options, rng, is_whole=True
-    )
+    integral = _integrate(Density.of(declared, constants=audit.constants), idata, method, options, rng, is_whole=True)
     auditing.check_custom_likelihoods(declared, audit, integral.typical[0])
     result = integral.evidence
     return replace(
@@ -119,9 +115,7 @@ def _integrate(
     return integration.by_bridge(density, idata, options, rng, is_whole)
 
 
-def prior_mass(
-    declared: Declared, audit: Audit, method: str, options: Options, rng: np.random.Generator
-) -> Evidence:
+def prior_mass(declared: Declared, audit: Audit, method: str, options: Options, rng: np.random.Generator) -> Evidence:
     """The log mass of the prior as declared, by which the integral must be divided."""
     if not audit.unnormalised:
         return Evidence(0.0, 0.0, "exact")
@@ -136,19 +130,13 @@ def prior_mass(
         )
     density = Density.of(declared, names, audit.constants)
     # Only these can have infinite mass; for any other prior a failure is the estimate's.
-    suspects = [
-        f for f in density.free if f.name in audit.unnormalised and family(f.rv) not in auditing.NORMALISED
-    ]
+    suspects = [f for f in density.free if f.name in audit.unnormalised and family(f.rv) not in auditing.NORMALISED]
     try:
         integral = _integrate(density, None, method, replace(options, proposal="auto"), rng, is_whole=False)
     except UnreliableEstimateError as error:
         if suspects:
-            raise auditing.improper_prior(
-                f"The prior of `{suspects[0].name}` appears to be improper"
-            ) from error
-        raise UnreliableEstimateError(
-            f"The prior needs normalising ({reasons}), and that failed. {error}"
-        ) from error
+            raise auditing.improper_prior(f"The prior of `{suspects[0].name}` appears to be improper") from error
+        raise UnreliableEstimateError(f"The prior needs normalising ({reasons}), and that failed. {error}") from error
     for free in suspects:
         # An improper prior can look proper between the values at which floats overflow.
         if np.abs(integral.typical[:, free.columns]).max() > (1e15 if free.transform is None else 200):
@@ -171,6 +159,4 @@ def prior_mass(
             rng,
         )
     note = f"The prior was divided by its measured mass, exp({mass.log_evidence:.5f}), as {reasons}."
-    return replace(
-        mass, diagnostics={"log_prior_mass": mass.log_evidence, "log_prior_mass_se": mass.se}, notes=(note,)
-    )
+    return replace(mass, diagnostics={"log_prior_mass": mass.log_evidence, "log_prior_mass_se": mass.se}, notes=(note,))

@@ -32,9 +32,7 @@ def integrate_groups(
     log_prior, support, quartiles = scalar_prior(prior)
     low, high = max(domain[0], support[0]), min(domain[1], support[1])
     if (low, high) != support:
-        raise InputError(
-            f"The prior covers {support}, but the parameter lies in {domain}. Truncate the prior."
-        )
+        raise InputError(f"The prior covers {support}, but the parameter lies in {domain}. Truncate the prior.")
 
     def log_joint(rows: Array, x: Array) -> Array:
         with np.errstate(all="ignore"):
@@ -90,9 +88,7 @@ def _nodes(low: float, cuts: Array, high: float, count: int) -> tuple[Array, Arr
         for a, b in pairwise(edges):
             if np.isinf(a[0]) or np.isinf(b[0]):
                 sign, end = (-1, b) if np.isinf(a[0]) else (1, a)
-                pieces.append(
-                    (end + sign * scale * np.exp(sign * u / 2), np.log(scale / 2) + sign * u / 2 + log_du)
-                )
+                pieces.append((end + sign * scale * np.exp(sign * u / 2), np.log(scale / 2) + sign * u / 2 + log_du))
             else:
                 x = np.where(u < 0, a + (b - a) * special.expit(u), b - (b - a) * special.expit(-u))
                 pieces.append((x, np.log(b - a) + special.log_expit(u) + special.log_expit(-u) + log_du))
@@ -115,10 +111,6 @@ def _summarise(x: Array, log_mass: Array, levels: Array, count: int) -> Array:
     scores, quantiles = special.ndtri(cumulative.clip(1e-15, 1 - 1e-15)), []
     for level in special.ndtri(levels):
         k = (scores < level).sum(0).clip(1, len(x) - 1)
-        share = (level - scores[k - 1, columns]) / np.maximum(
-            scores[k, columns] - scores[k - 1, columns], 1e-300
-        )
+        share = (level - scores[k - 1, columns]) / np.maximum(scores[k, columns] - scores[k - 1, columns], 1e-300)
         quantiles.append(x[k - 1, columns] + share * (x[k, columns] - x[k - 1, columns]))
-    return np.column_stack(
-        [mean, np.sqrt((mass * (x - mean) ** 2).sum(0)), *quantiles, peak + np.log(total), error]
-    )
+    return np.column_stack([mean, np.sqrt((mass * (x - mean) ** 2).sum(0)), *quantiles, peak + np.log(total), error])

@@ -81,9 +81,7 @@ def _read(name: str, y: Any, column: Callable[..., Array], groups: Array, add: S
     moments = cj.Moments(
         total, mean, add(weight * (x - mean[groups]) ** 2), (add(np.log(weight)) + (total - n) * LOG_2PI) / 2
     )
-    return _Kind(
-        lambda mean, sd: cj.NormalMean(mean, sd, np.ones(())), moments, (-np.inf, np.inf), {"tau": 1.0}
-    )
+    return _Kind(lambda mean, sd: cj.NormalMean(mean, sd, np.ones(())), moments, (-np.inf, np.inf), {"tau": 1.0})
 
 
 #: For each likelihood, the default prior and the further column that it takes.
@@ -145,19 +143,13 @@ def by_group(
         given = known.get(name, default)
         if given is None:
             raise InputError(f"The {likelihood} likelihood needs `{name}`.")
-        return (
-            check(given, data[given])
-            if isinstance(given, str)
-            else inputs.with_ndim(name, check(name, given), 0)
-        )
+        return check(given, data[given]) if isinstance(given, str) else inputs.with_ndim(name, check(name, given), 0)
 
     kind, prior = _read(likelihood, data[value], column, groups, add), default if prior is None else prior
     key, levels = next(iter(kind.statistics.ml())), np.array([1 - interval, 1 + interval]) / 2
     if isinstance(prior, tuple | list):
         if len(prior) != len(default):
-            raise InputError(
-                f"`prior` must have {len(default)} hyperparameters, like {default}, but is {prior}."
-            )
+            raise InputError(f"`prior` must have {len(default)} hyperparameters, like {default}, but is {prior}.")
         columns = _closed_form(kind.family(*prior), kind.statistics, levels)
     elif likelihood == "normal_gamma":
         raise InputError("A Normal-Gamma prior must be given as (mean, kappa, shape, rate).")
@@ -165,9 +157,7 @@ def by_group(
 
         def log_likelihood(rows: Array, x: Array) -> Array:
             arrays = {
-                f.name: v[rows]
-                for f in fields(kind.statistics)
-                if np.ndim(v := getattr(kind.statistics, f.name))
+                f.name: v[rows] for f in fields(kind.statistics) if np.ndim(v := getattr(kind.statistics, f.name))
             }
             return replace(kind.statistics, **arrays).log_likelihood({key: x} | kind.known)
 

@@ -65,9 +65,7 @@ def hypotheses(
     improper = tuple(f.name for f in declared.free if family(f.rv) in ("Flat", "HalfFlat"))
     parsed = {name: _parse(declared, name) for name in names}
     for statement in parsed.values():
-        if tangled := prior_terms(declared, [f.name for f in statement.variables(declared)]).intersection(
-            improper
-        ):
+        if tangled := prior_terms(declared, [f.name for f in statement.variables(declared)]).intersection(improper):
             raise ImproperPriorError(
                 f"`{min(tangled)}` has an improper prior, so no statement that rests on it has a Bayes factor."
             )
@@ -121,9 +119,7 @@ def _parse(declared: Declared, text: str) -> _Statement:
         if not isinstance(part, ast.Compare) or not all(
             isinstance(op, ast.Eq | ast.Lt | ast.LtE | ast.Gt | ast.GtE) for op in part.ops
         ):
-            raise InputError(
-                f'{text!r} is not a statement such as "theta == 0.5", "a < b < c" or "0 < x and x < y".'
-            )
+            raise InputError(f'{text!r} is not a statement such as "theta == 0.5", "a < b < c" or "0 < x and x < y".')
         for op, (left, right) in zip(part.ops, pairwise([part.left, *part.comparators]), strict=True):
             if any(
                 f.is_discrete for f in declared.used_by(_graph(declared, left), _graph(declared, right))
@@ -155,15 +151,11 @@ def _evaluate(node: ast.expr, look_up: Callable[[str], Variable] | None) -> Any:
             return look_up(node.id)
         case ast.Subscript(value=ast.Name(id=name)) if look_up:
             return look_up(name)[_index(node)]
-    raise InputError(
-        f"{ast.unparse(node)!r} is not a number, a variable, an element of one, or arithmetic on those."
-    )
+    raise InputError(f"{ast.unparse(node)!r} is not a number, a variable, an element of one, or arithmetic on those.")
 
 
 def _index(node: ast.Subscript) -> tuple[int, ...]:
-    numbers = [
-        _number(part) for part in (node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice])
-    ]
+    numbers = [_number(part) for part in (node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice])]
     if not all(number is not None and number.is_integer() for number in numbers):
         raise InputError(f"{ast.unparse(node)!r} must be indexed by whole numbers.")
     return tuple(int(number) for number in numbers if number is not None)
@@ -175,9 +167,7 @@ def _graph(declared: Declared, node: ast.expr) -> Variable:
         _evaluate(
             node,
             lambda name: (
-                declared.deterministics[name]
-                if name in declared.deterministics
-                else editing.find(declared, name).rv
+                declared.deterministics[name] if name in declared.deterministics else editing.find(declared, name).rv
             ),
         )
     )
@@ -214,7 +204,8 @@ def _fix(declared: Declared, equalities: list[_Pair]) -> Declared:
         free = element.free
         if element.index and (free.rv.owner.op.ndim_supp or declared.added_transforms(free)):
             raise InputError(
-                f"The elements of `{free.name}` are tied together, so one cannot be fixed alone. Write the null model and use `compare`."
+                f"The elements of `{free.name}` are tied together, so one cannot be fixed alone. "
+                "Write the null model and use `compare`."
             )
         if number is not None and not element.index:
             declared = Declared(editing.with_prior(declared.model, {free.name: number}))
@@ -226,11 +217,7 @@ def _fix(declared: Declared, equalities: list[_Pair]) -> Declared:
 
 def _assigned(element: Element, value: ast.expr, look_up: Callable[[str], Variable]) -> Variable:
     whole, new = look_up(element.free.name), _evaluate(value, look_up)
-    return (
-        pt.set_subtensor(whole[element.index], new)
-        if element.index
-        else pt.broadcast_to(new, element.free.shape)
-    )
+    return pt.set_subtensor(whole[element.index], new) if element.index else pt.broadcast_to(new, element.free.shape)
 
 
 def _restrict(
@@ -252,9 +239,7 @@ def _restrict(
         for side in pair
     ) and not any(all(isinstance(side, float) for side in pair) for pair in sides)
     inequalities: list[Inequality] = [(a, b) for a, b in sides if a is not None and b is not None]
-    names = prior_terms(
-        declared, [*audited.unnormalised, *(f.name for f in _Statement([], pairs).variables(declared))]
-    )
+    names = prior_terms(declared, [*audited.unnormalised, *(f.name for f in _Statement([], pairs).variables(declared))])
     posterior, prior = (
         Density.of(declared, constants=audited.constants),
         Density.of(declared, names, audited.constants),
@@ -263,9 +248,7 @@ def _restrict(
         return replace(whole, log_evidence=whole.log_evidence + ratio)
     if is_simple and regions.can_restrict(declared, inequalities):
         above, below = (
-            integration.by_bridge(
-                regions.restricted(d, inequalities), None, options, rng, is_whole=False
-            ).evidence
+            integration.by_bridge(regions.restricted(d, inequalities), None, options, rng, is_whole=False).evidence
             for d in (posterior, prior)
         )
         return replace(
@@ -274,9 +257,7 @@ def _restrict(
             se=float(np.hypot(above.se, below.se)),
             data=whole.data,
         )
-    (inside, first), (before, second) = (
-        _counted_mass(density, pairs, options, rng) for density in (posterior, prior)
-    )
+    (inside, first), (before, second) = (_counted_mass(density, pairs, options, rng) for density in (posterior, prior))
     se = float(np.linalg.norm([whole.se, first, second]))
     return Evidence(whole.log_evidence + inside - before, se, "counted draws", data=whole.data)
 
@@ -315,7 +296,8 @@ def _counted_mass(
     hits = evaluate_rows([holds], declared.given, declared.split(values))[0].reshape(run.draws.shape[:2])
     if hits.mean() * chains.ess(hits) < _MIN_HITS:
         raise UnreliableEstimateError(
-            f"Only {hits.sum()} of {hits.size:,} draws satisfy the statement. To go far into a tail, state it as bounds on, "
+            f"Only {hits.sum()} of {hits.size:,} draws satisfy the statement. To go far into a tail, "
+            "state it as bounds on, "
             "or an order among, free variables."
         )
     return float(np.log(hits.mean())), float(np.hypot(chains.mcse(hits), 1 / hits.size) / hits.mean())

@@ -62,12 +62,8 @@ def _naming_terms(density: Density) -> Iterator[None]:
         if error.point is not None:
             values = density.to_model(error.point[None])
             terms = ", ".join(f"`{name}`" for name in invalid_terms(density.declared, values[0]))
-            place = ", ".join(
-                f"{k} = {v[0]:.4g}" for k, v in density.declared.constrain(values).items() if v.ndim == 1
-            )
-            error.args = (
-                f"{error} The term at fault is {terms or 'one that overflows'}{place and ', at '}{place}.",
-            )
+            place = ", ".join(f"{k} = {v[0]:.4g}" for k, v in density.declared.constrain(values).items() if v.ndim == 1)
+            error.args = (f"{error} The term at fault is {terms or 'one that overflows'}{place and ', at '}{place}.",)
         raise
 
 
@@ -96,9 +92,7 @@ def by_quadrature(density: Density, target_se: float | None) -> tuple[Integral, 
             folded.target, starts[np.isfinite(folded.target.evaluate(starts)[0])], target_se
         )
     order = np.argsort(-grid.weights)
-    return Integral(
-        replace(evidence, notes=density.changes), density.to_model(grid.points[order])
-    ), grid.weights[order]
+    return Integral(replace(evidence, notes=density.changes), density.to_model(grid.points[order])), grid.weights[order]
 
 
 def by_bridge(
@@ -128,11 +122,7 @@ def by_bridge(
     length = max(draws.points.shape[1], Settings.draws)
     while options.target_se and integral.evidence.se > options.target_se:
         length *= 4
-        if (
-            length > MAX_DRAWS
-            or length * len(plain.columns) > 2e7
-            or integral.evidence.se > 100 * options.target_se
-        ):
+        if length > MAX_DRAWS or length * len(plain.columns) > 2e7 or integral.evidence.se > 100 * options.target_se:
             raise UnreliableEstimateError(
                 f"The standard error is {integral.evidence.se:.2g}, and `target_se` is out of reach within the cap of "
                 f"{estimator.EFFORT_CAP} times the default effort and {MAX_DRAWS:,} draws a chain.",
@@ -142,9 +132,7 @@ def by_bridge(
     return integral
 
 
-def read_draws(
-    plain: Density, idata: xr.DataTree, options: estimator.Options, rng: np.random.Generator
-) -> Draws:
+def read_draws(plain: Density, idata: xr.DataTree, options: estimator.Options, rng: np.random.Generator) -> Draws:
     values = from_tree(plain.declared, idata)
     rows, density = values.reshape(-1, values.shape[-1]), plain
     # The classic proposals are for reproducing R, which works in the declared coordinates.
@@ -165,14 +153,10 @@ def _sample(
 ) -> Draws:
     run = converge(plain, settings, rng, options.progressbar)
     if run is not None:
-        steps = (
-            float(run.statistics["n_steps"].mean()) * settings.chains * (settings.draws + run.settings.tune)
-        )
+        steps = float(run.statistics["n_steps"].mean()) * settings.chains * (settings.draws + run.settings.tune)
         return Draws(run.density, run.draws, steps)
     if is_whole:
-        return read_draws(
-            plain, sample_by_pymc(plain.declared, settings, rng, options.progressbar), options, rng
-        )
+        return read_draws(plain, sample_by_pymc(plain.declared, settings, rng, options.progressbar), options, rng)
     starts = plain.starts(rng)
     return _tempered(Draws(plain, 5 * (starts - starts.mean(0))[None] + starts.mean(0)), rng)
 
@@ -197,9 +181,7 @@ def _sample_better(
     plain: Density, options: estimator.Options, rng: np.random.Generator, is_whole: bool
 ) -> tuple[Draws, Integral]:
     """Longer chains cure slow mixing, and more of them find more modes; tempering then weighs those modes."""
-    draws = _sample(
-        plain, Settings(draws=2500, chains=8, tune=1000, target_accept=0.9), options, rng, is_whole
-    )
+    draws = _sample(plain, Settings(draws=2500, chains=8, tune=1000, target_accept=0.9), options, rng, is_whole)
     try:
         return draws, bridge_draws(draws, options, rng)
     except BadDrawsError:

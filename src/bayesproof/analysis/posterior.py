@@ -32,9 +32,7 @@ _CHAINS, _DRAWS = 4, 1000
 
 
 class Posterior:
-    def __init__(
-        self, model: Any, idata: xr.DataTree | None, rng: np.random.Generator, progressbar: bool
-    ) -> None:
+    def __init__(self, model: Any, idata: xr.DataTree | None, rng: np.random.Generator, progressbar: bool) -> None:
         self.declared, self.idata, self.rng, self.progressbar = Declared(model), idata, rng, progressbar
         if idata is not None:
             check_origin(self.declared, idata, from_tree(self.declared, idata))
@@ -119,9 +117,7 @@ def predict(
         for name, values in at.items():
             variable = copy[name]
             check = inputs.finite if variable.dtype.startswith("float") else inputs.counts
-            variable.set_value(
-                inputs.with_ndim(name, check(name, values), variable.ndim).astype(variable.dtype)
-            )
+            variable.set_value(inputs.with_ndim(name, check(name, values), variable.ndim).astype(variable.dtype))
         declared = Declared(copy)
     return replicate(declared, posterior.draws[0], posterior.rng, resize=bool(at))
 
@@ -160,9 +156,7 @@ def occam(
         name for name in declared.potentials if audited.roles[name] == "likelihood"
     ]
     points, chain_count = posterior.draws
-    terms = sum(
-        declared.evaluate_natural([declared.natural_terms[name].sum() for name in names], points), np.zeros(1)
-    )
+    terms = sum(declared.evaluate_natural([declared.natural_terms[name].sum() for name in names], points), np.zeros(1))
     fit = float(terms.mean() + sum(audited.constants.get(name, 0) for name in names))
     error = float(chains.mcse(terms.reshape(chain_count, -1))) if len(terms) > 1 else 0.0
     return Occam(evidence, fit, fit - evidence.log_evidence, float(np.hypot(error, evidence.se)))
@@ -197,19 +191,12 @@ def swap_prior(
 ) -> PriorSwap:
     """Fit the model as it is and with other priors, by variable name, and set the results side by side."""
     rng, changed = inputs.generator(random_seed), with_prior(model, priors)
-    fits = {
-        label: Posterior(one, None, rng, progressbar)
-        for label, one in (("original", model), ("new", changed))
-    }
+    fits = {label: Posterior(one, None, rng, progressbar) for label, one in (("original", model), ("new", changed))}
     evidences: dict[str, Evidence | None] = dict.fromkeys(fits)
     for label, fit in fits.items():
         with suppress(ImproperPriorError):
             evidences[label] = fit.evidence(potentials)
-    replicates = {
-        label: replicate(fit.declared, fit.draws[0], rng, resize=False) for label, fit in fits.items()
-    }
+    replicates = {label: replicate(fit.declared, fit.draws[0], rng, resize=False) for label, fit in fits.items()}
     before, after = (fit.summary(replicates[label]) for label, fit in fits.items())
     table = before.merge(after, "left", on=["quantity", "variable"], suffixes=("_original", "_new"))
-    return PriorSwap(
-        changed, table, evidences, {label: fit.draws[0] for label, fit in fits.items()}, replicates
-    )
+    return PriorSwap(changed, table, evidences, {label: fit.draws[0] for label, fit in fits.items()}, replicates)

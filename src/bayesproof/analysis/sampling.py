@@ -47,9 +47,7 @@ def sample(
         draws=inputs.whole_number("draws", draws, at_least=8),
         chains=inputs.whole_number("chains", chains, at_least=1),
         tune=Settings.tune if tune is None else inputs.whole_number("tune", tune, at_least=1),
-        target_accept=float(
-            inputs.probabilities("target_accept", inputs.positive("target_accept", target_accept))
-        ),
+        target_accept=float(inputs.probabilities("target_accept", inputs.positive("target_accept", target_accept))),
     )
     idata = sample_declared(Declared(model), settings, inputs.generator(random_seed), progressbar, retry)
     if (fault := idata["posterior"].attrs["convergence"]) != "ok":
@@ -76,9 +74,7 @@ def sample_declared(
     rows = run.draws.reshape(-1, declared.size)
     values, statistics = run.density.to_model(rows).reshape(run.draws.shape), dict(run.statistics)
     # As PyMC reports it: the density of the model's own unconstrained values.
-    statistics["logp"] = statistics["logp"] - run.density.log_jacobian_at(rows).reshape(
-        statistics["logp"].shape
-    )
+    statistics["logp"] = statistics["logp"] - run.density.log_jacobian_at(rows).reshape(statistics["logp"].shape)
     fault = convergence_fault(declared, values, statistics["diverging"])
     attrs = {
         "inference_library": "bayesproof",
@@ -93,9 +89,7 @@ def sample_declared(
     )
 
 
-def sample_by_pymc(
-    declared: Declared, settings: Settings, rng: np.random.Generator, progressbar: bool
-) -> xr.DataTree:
+def sample_by_pymc(declared: Declared, settings: Settings, rng: np.random.Generator, progressbar: bool) -> xr.DataTree:
     if error := explain_impossible(declared):
         raise error
     idata = pm.sample(
@@ -110,10 +104,7 @@ def sample_by_pymc(
         compute_convergence_checks=False,
         idata_kwargs={"include_transformed": True},
     )
-    if (
-        idata["posterior"].sizes["chain"] < settings.chains
-        or idata["posterior"].sizes["draw"] < settings.draws
-    ):
+    if idata["posterior"].sizes["chain"] < settings.chains or idata["posterior"].sizes["draw"] < settings.draws:
         raise KeyboardInterrupt
     fault = convergence_fault(declared, from_tree(declared, idata), statistic(idata, "diverging"))
     posterior = idata["posterior"].to_dataset().assign_attrs(convergence=fault or "ok")
@@ -182,9 +173,7 @@ def converge(
     """The first run that passes the checks, or else the best; None if there is no gradient to follow."""
 
     def attempt(density: Density, settings: Settings) -> Run:
-        return Run(
-            density, settings, *run_nuts(density.compiled, density.starts(rng), settings, rng, progressbar)
-        )
+        return Run(density, settings, *run_nuts(density.compiled, density.starts(rng), settings, rng, progressbar))
 
     def badness(run: Run) -> tuple[bool, int, bool]:
         return bool(run.mixing_fault), run.divergences, run.is_slow

@@ -53,9 +53,7 @@ class Sensitivity(Displayed):
     def _parts(self) -> tuple[str, pd.DataFrame | None, list[str]]:
         what = "log Bayes factor" if "log_bayes_factor" in self.table else "log evidence"
         optimum = f"{self.optimum:.6g}" if isinstance(self.optimum, float) else self.optimum
-        notes = [f"The Bayes factor is 1 at {', '.join(f'{x:.6g}' for x in self.crossings)}."] * bool(
-            self.crossings
-        )
+        notes = [f"The Bayes factor is 1 at {', '.join(f'{x:.6g}' for x in self.crossings)}."] * bool(self.crossings)
         shown = self.table.iloc[:: 1 + len(self.table) // 13].reset_index().dropna(axis=1, how="all")
         return f"The {what} is greatest, {self.maximum:.6g}, at {optimum}", shown, [*notes, *self.notes]
 
@@ -72,9 +70,7 @@ def _fit(declared: Declared, audited: Audit, rng: np.random.Generator) -> _Fit:
     try:
         found = evidence_of(declared, audited, idata, "bridge", Options(effort=0.2), rng)
     except UnreliableEstimateError:
-        return _Fit(
-            evidence_of(declared, audited, None, "bridge", Options(), rng), np.empty((0, 0, declared.size))
-        )
+        return _Fit(evidence_of(declared, audited, None, "bridge", Options(), rng), np.empty((0, 0, declared.size)))
     return _Fit(found, from_tree(declared, idata))
 
 
@@ -87,7 +83,7 @@ def _moments(declared: Declared, rows: Array, weights: Array) -> dict[str, float
         for pair in zip(element_names(f.name, f.shape), points[f.name].reshape(len(rows), -1).T, strict=True)
     ]
     for name, values in named[:_SUMMARISED]:
-        mean = weights @ values
+        mean = float(weights @ values)
         row |= {f"{name} mean": mean, f"{name} sd": np.sqrt(weights @ (values - mean) ** 2)}
     return row
 
@@ -122,9 +118,7 @@ class _Reweighter:
         self.fits: dict[int, _Fit] = {}
         layouts = {tuple((f.name, f.value_shape) for f in declared.free) for declared, _ in models.values()}
         is_plain = all(
-            not audited.unnormalised
-            and not declared.potentials
-            and not any(f.is_discrete for f in declared.free)
+            not audited.unnormalised and not declared.potentials and not any(f.is_discrete for f in declared.free)
             for declared, audited in models.values()
         )
         self.densities = (
@@ -136,11 +130,7 @@ class _Reweighter:
 
     def add(self, index: int, fit: _Fit) -> None:
         # Draws of one labelling of a mixture cannot speak for the others under a new prior.
-        if (
-            index in self.densities
-            and fit.draws.size
-            and not any("labellings" in note for note in fit.evidence.notes)
-        ):
+        if index in self.densities and fit.draws.size and not any("labellings" in note for note in fit.evidence.notes):
             self.fits[index] = fit
 
     def _at(self, index: int) -> Array:
@@ -167,9 +157,7 @@ class _Reweighter:
         slopes = np.linalg.lstsq(controls - controls.mean(0), weights.ravel(), rcond=1e-3)[0]
         adjusted = weights - (controls @ slopes).reshape(weights.shape)
         value += float(np.log(adjusted.mean()))
-        error = np.linalg.norm(chains.mcse(adjusted.T.reshape(Settings.chains, -1, len(anchors)))) / len(
-            anchors
-        )
+        error = np.linalg.norm(chains.mcse(adjusted.T.reshape(Settings.chains, -1, len(anchors)))) / len(anchors)
         se = float(np.hypot(error, max(fit.evidence.se for fit in self.fits.values())))
         if not (se < _REWEIGHTED_SE and weights.max() / weights.size < _LARGEST_WEIGHT):
             return None
@@ -238,9 +226,7 @@ def sensitivity(
                 "se": fit.evidence.se,
                 "method": fit.evidence.method,
             }
-            rows[k] |= (
-                _moments(models[k][0], draws, np.full(len(draws), 1 / len(draws))) if len(draws) else {}
-            )
+            rows[k] |= _moments(models[k][0], draws, np.full(len(draws), 1 / len(draws))) if len(draws) else {}
             reweighter.add(k, fit)
         rows |= {k: row for k in pending if k not in rows and (row := reweighter.row(k))}
         pending = [k for k in pending if k not in rows]
@@ -263,11 +249,7 @@ def sensitivity(
             tuple(notes),
         )
     is_exact = (table["method"] == "exact").all()
-    function = (
-        (lambda value: recognise(Declared(build(value))).log_integral - baseline)
-        if is_exact
-        else _smooth(curve)
-    )
+    function = (lambda value: recognise(Declared(build(value))).log_integral - baseline) if is_exact else _smooth(curve)
     best = int(curve.argmax())
     if best in (0, len(curve) - 1):
         optimum, maximum = float(curve.index[best]), float(curve.iloc[best])
@@ -291,9 +273,7 @@ def _smooth(curve: pd.Series) -> Callable[[float], float]:
 
 def _crossings(curve: pd.Series, function: Callable[[float], float]) -> tuple[float, ...]:
     signs, x = np.sign(curve.to_numpy()), curve.index.to_numpy(float)
-    return tuple(
-        float(optimize.brentq(function, x[k], x[k + 1])) for k in np.flatnonzero(signs[:-1] * signs[1:] < 0)
-    )
+    return tuple(float(optimize.brentq(function, x[k], x[k + 1])) for k in np.flatnonzero(signs[:-1] * signs[1:] < 0))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -362,8 +342,6 @@ def sequential(
     if not tables:
         raise results[-1]
     notes = tuple(
-        f"At n = {n}: {result}"
-        for n, result in zip(steps, results, strict=True)
-        if isinstance(result, Exception)
+        f"At n = {n}: {result}" for n, result in zip(steps, results, strict=True) if isinstance(result, Exception)
     )
     return Sequential(pd.concat(tables, ignore_index=True), tables[0]["model"].iloc[-1], notes)

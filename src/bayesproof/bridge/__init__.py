@@ -35,9 +35,7 @@ def estimate(
     """
     points = inputs.finite("draws", draws)
     if not 1 <= points.ndim <= 3 or not points.size:
-        raise InputError(
-            f"`draws` must be (chain, draw, parameter) or (draw, parameter), but is {points.shape}."
-        )
+        raise InputError(f"`draws` must be (chain, draw, parameter) or (draw, parameter), but is {points.shape}.")
     points = points[:, None] if points.ndim == 1 else points
     points = points[None] if points.ndim == 2 else points
     d = points.shape[-1]
@@ -45,9 +43,7 @@ def estimate(
     def call(name: str, function: Callable[[Array], Any], x: Array, shape: tuple[int, ...]) -> Array:
         # A copy, in case the function works in place.
         with np.errstate(all="ignore"):
-            values = np.asarray(
-                function(x.copy()) if vectorized else [function(row) for row in x.copy()], float
-            )
+            values = np.asarray(function(x.copy()) if vectorized else [function(row) for row in x.copy()], float)
         if values.size != np.prod(shape) or len(values) != len(x):
             raise InputError(
                 f"`{name}` gave shape {values.shape} for {len(x)} points, not {shape}. If it takes one point "

@@ -86,9 +86,7 @@ def is_correlated(sample: Sample) -> bool:
     n, d = sample.x.shape
     columns = np.arange(0, d, 1 + d // 64)
     misfit = sample.misfit[:, columns].clip(-4, 4)
-    products = (
-        sample.x.clip(-4, 4).T @ (misfit - misfit.mean(0)) / np.outer(sample.x.std(0), misfit.std(0) + 1e-12)
-    )
+    products = sample.x.clip(-4, 4).T @ (misfit - misfit.mean(0)) / np.outer(sample.x.std(0), misfit.std(0) + 1e-12)
     products[columns, np.arange(len(columns))] = 0
     squares = products**2 / n
     return bool(squares.mean() > 1.5 or (squares > 40).sum() > 2)

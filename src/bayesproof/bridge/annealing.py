@@ -25,15 +25,11 @@ class Annealed:
     evaluations_per_point: int
     points_per_unit = REPLICATES
 
-    def __init__(
-        self, target: Target, flow: Flow, draws: Sample, budget: float, rng: np.random.Generator
-    ) -> None:
+    def __init__(self, target: Target, flow: Flow, draws: Sample, budget: float, rng: np.random.Generator) -> None:
         """Tune on a pilot run back from some of `draws`, which have been pulled through the flow."""
         self.target, self.flow, self.rng = target, flow, rng
         self.has_score = draws.score is not None
-        walkers = Walkers(
-            target, flow, draws[np.linspace(0, len(draws.x) - 1, _PILOT_WALKERS).astype(int)], rng
-        )
+        walkers = Walkers(target, flow, draws[np.linspace(0, len(draws.x) - 1, _PILOT_WALKERS).astype(int)], rng)
         angle = 0.5
         for _ in range(12):
             angle = walkers.tuned_step(1.0, angle)

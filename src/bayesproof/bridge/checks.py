@@ -45,14 +45,10 @@ def _gradients_agree(draws: Sample, chain_count: int) -> bool:
         return False
     score = draws.score.reshape(chain_count, -1, draws.x.shape[1])
     moment = (draws.x - draws.x.mean(0)).reshape(score.shape) * score + 1
-    return all(
-        (_surprise(terms, 0.003) < 1).all() for terms in (score, moment, moment.sum(-1, keepdims=True))
-    )
+    return all((_surprise(terms, 0.003) < 1).all() for terms in (score, moment, moment.sum(-1, keepdims=True)))
 
 
-def distribution_fault(
-    target: Target, draws: Sample, chain_count: int, rng: np.random.Generator
-) -> str | None:
+def distribution_fault(target: Target, draws: Sample, chain_count: int, rng: np.random.Generator) -> str | None:
     """Draws of the target keep their distribution when a kernel for the target moves them.
 
     The gradients screen at no cost. Walls and jumps in the density upset them, so the moves decide.

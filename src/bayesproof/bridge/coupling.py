@@ -51,9 +51,7 @@ class Features:
         count = hubs.shape[1]
         clipped, excess, (a, b, c) = self._parts(hubs)
         *powers, products = np.split(gradient.T[1:], count * np.arange(1, len(self.powers) + 2))
-        total = sum(
-            p * clipped ** (p - 1) * weight for p, weight in zip((1, *self.powers), powers, strict=True)
-        )
+        total = sum(p * clipped ** (p - 1) * weight for p, weight in zip((1, *self.powers), powers, strict=True))
         owners = np.eye(count + 1)[self.products.T, 1:]
         for rest, owner in zip((b * c, a * c, a * b), owners, strict=True):
             total = total + owner.T @ (products * rest) * (excess == 0)

@@ -61,9 +61,7 @@ class Options:
 
 def refuse_if_too_large(parameters: int) -> None:
     if parameters > MAX_PARAMETERS:
-        raise InputError(
-            f"Bridge sampling takes up to {MAX_PARAMETERS:,} parameters; this model has {parameters:,}."
-        )
+        raise InputError(f"Bridge sampling takes up to {MAX_PARAMETERS:,} parameters; this model has {parameters:,}.")
 
 
 def refuse_if_too_few(draws: Array) -> None:
@@ -99,9 +97,7 @@ class _Run:
             raise _bad_draws(self.fault, None)
         self.fault = self.fault or checks.distribution_fault(target, sample, chain_count, rng)
         steps = options.sampler_steps or 10 * chain_count * length
-        self.budget = options.effort * max(
-            _LEAST_BUDGET, _SAMPLER_SHARE * steps * (target.cost + 500 + 12 * d)
-        )
+        self.budget = options.effort * max(_LEAST_BUDGET, _SAMPLER_SHARE * steps * (target.cost + 500 + 12 * d))
         if self.fault:
             # Only a rough figure is wanted, to go with the refusal.
             self.budget = 0.1 * _LEAST_BUDGET
@@ -192,18 +188,14 @@ class _Run:
         if by_paths < by_ratios or direct.effective_terms < _MIN_EFFECTIVE_TERMS:
             rows = np.arange(len(self.draws.x)).reshape(self.chain_count, -1)
             each = int(np.clip(paths / 8 / self.chain_count, max(8, 64 / self.chain_count), rows.shape[1]))
-            self._begin(
-                annealed, self.draws[rows[:, np.linspace(0, rows.shape[1] - 1, each).astype(int)].ravel()]
-            )
+            self._begin(annealed, self.draws[rows[:, np.linspace(0, rows.shape[1] - 1, each).astype(int)].ravel()])
             self.budget -= self.held_out.size * annealed.unit_cost / solver.REPLICATES
 
     def _reach(self, result: solver.Bridge, wanted: float) -> solver.Bridge:
         cap = max(self._affordable(EFFORT_CAP), self.units)
         with progress("Bridging", self.options.progressbar and result.se > wanted) as update:
             while result.se > wanted and self.units < cap:
-                if self.options.can_add_draws and result.draws_variance > max(
-                    result.proposal_variance, wanted**2
-                ):
+                if self.options.can_add_draws and result.draws_variance > max(result.proposal_variance, wanted**2):
                     break
                 needed = min(cap, self.units * (result.se / wanted) ** 2)
                 update(self.units, needed, f"se {result.se:.2g}, aiming for {wanted:.2g}")
@@ -232,9 +224,7 @@ class _Run:
         counts, log_ratios = self.tally.histogram()
         low, high = np.quantile(self.held_out - result.log_evidence, [0.01, 0.99])
         edges = np.linspace(min(low, -high, -1e-3) * 1.5, max(high, 1e-3) * 1.5, 61)
-        proposed = (
-            np.histogram(log_ratios - result.log_evidence, edges, weights=counts)[0] / self.tally.points
-        )
+        proposed = np.histogram(log_ratios - result.log_evidence, edges, weights=counts)[0] / self.tally.points
         diagnostics: dict[str, Any] = {
             "proposal": self.options.proposal if self.is_classic else self.source.name,
             "overlap": result.overlap,
@@ -248,9 +238,7 @@ class _Run:
             "log_ratio_histogram": {
                 "edges": edges.tolist(),
                 "proposal": proposed.tolist(),
-                "draws": (
-                    np.histogram(self.held_out - result.log_evidence, edges)[0] / self.held_out.size
-                ).tolist(),
+                "draws": (np.histogram(self.held_out - result.log_evidence, edges)[0] / self.held_out.size).tolist(),
             },
         }
         rounding = self.target.rounding + 1e-14 * abs(result.log_evidence) + 1e-9
@@ -264,9 +252,7 @@ def _power_of_two(count: int) -> int:
 def _evaluate_draws(target: Target, draws: Array) -> Sample:
     x = np.ascontiguousarray(draws.reshape(-1, draws.shape[-1]), dtype=float)
     if not np.isfinite(x).all():
-        raise _bad_draws(
-            f"some draws of `{target.names[int(np.isfinite(x).all(0).argmin())]}` are not finite", None
-        )
+        raise _bad_draws(f"some draws of `{target.names[int(np.isfinite(x).all(0).argmin())]}` are not finite", None)
     log_density, score = target.evaluate(x)
     if not (log_density < np.inf).all():
         raise invalid_density("at some of the draws", x[(log_density < np.inf).argmin()])

@@ -34,9 +34,7 @@ class Layer(ABC):
         """The same sample, as one of the density of z."""
         z = self.invert(sample.x)
         _, log_det, pullback = self.push(z)
-        return Sample(
-            z, sample.log_density + log_det, None if sample.score is None else pullback(sample.score)
-        )
+        return Sample(z, sample.log_density + log_det, None if sample.score is None else pullback(sample.score))
 
 
 @dataclass(frozen=True)

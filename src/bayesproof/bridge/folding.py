@@ -40,9 +40,7 @@ def wrap_angles(target: Target, columns: Array, rows: Array) -> Folded:
     return Folded(replace(target, evaluate=evaluate), fold)
 
 
-def generate_group(
-    generators: list[sparse.csr_array], limit: int, size: int
-) -> list[sparse.csr_array] | None:
+def generate_group(generators: list[sparse.csr_array], limit: int, size: int) -> list[sparse.csr_array] | None:
     """All products of the generators, the identity first; None if there are more than `limit`."""
     # Whole numbers, so that rounding cannot make two equal elements look different.
     marker = np.random.default_rng(0).integers(2**20, size=size).astype(float)
@@ -59,9 +57,7 @@ def generate_group(
     return group
 
 
-def fold_group(
-    inner: Folded, group: list[sparse.csr_array], rows: Array, is_exact: bool, note: str
-) -> Folded:
+def fold_group(inner: Folded, group: list[sparse.csr_array], rows: Array, is_exact: bool, note: str) -> Folded:
     """Sum the density over the group, on the region of points nearer to the draws than any of their images.
 
     Any finite group of linear maps preserves the integral in this way. If the density `is_exact`ly
@@ -106,6 +102,4 @@ def fold_group(
         return np.where(nearest(x, directions) == 0, values, -np.inf), gradients
 
     cost = target.cost * (1 if is_exact else len(group)) + 0.1 * directions.size + 2 * len(group)
-    return Folded(
-        replace(target, evaluate=evaluate, cost=cost), lambda x: moved(inner.fold(x), directions), (note,)
-    )
+    return Folded(replace(target, evaluate=evaluate, cost=cost), lambda x: moved(inner.fold(x), directions), (note,))

@@ -114,9 +114,7 @@ def _solve(matrix: Array, vector: Array) -> Array:
     return np.linalg.solve(_ridged(matrix), vector[..., None])[..., 0]
 
 
-def _fit_derivative(
-    x: Array, score: Array | None, knots: Array, nodes: Array, integrals: Array
-) -> tuple[Array, Array]:
+def _fit_derivative(x: Array, score: Array | None, knots: Array, nodes: Array, integrals: Array) -> tuple[Array, Array]:
     """The derivative of the log density at the knots, and which rows need more than a normal."""
     n, shapes = x.shape[1], _shapes(knots)
     count = knots.shape[1]
@@ -182,9 +180,7 @@ def _tabulate(nodes: Array, log_density: Array, derivative: Array, n: int) -> tu
     """Normal scores, slopes and tail growth of the map from a standard normal to this density."""
     log_density = np.maximum(log_density - log_density.max(1, keepdims=True), -600)
     width, rise = np.diff(nodes), np.diff(log_density)
-    log_mass = np.maximum(log_density[:, :-1], log_density[:, 1:]) - (width * np.diff(derivative) / 12).clip(
-        -1, 1
-    )
+    log_mass = np.maximum(log_density[:, :-1], log_density[:, 1:]) - (width * np.diff(derivative) / 12).clip(-1, 1)
     mass = width * np.exp(log_mass) * special.exprel(-np.abs(rise))
     # A floor keeps the map strictly increasing across an empty gap.
     mass = np.maximum(mass, 1e-9 * mass.sum(1, keepdims=True))
@@ -197,9 +193,7 @@ def _tabulate(nodes: Array, log_density: Array, derivative: Array, n: int) -> tu
     z = special.ndtri(cumulative / whole)
     slope = np.exp(-z * z / 2 - log_density) * total * whole / np.sqrt(2 * np.pi)
     secant = np.diff(nodes) / np.diff(z)
-    beside = np.concatenate(
-        [secant[:, :1], np.maximum(secant[:, 1:], secant[:, :-1]), secant[:, -1:]], axis=1
-    )
+    beside = np.concatenate([secant[:, :1], np.maximum(secant[:, 1:], secant[:, :-1]), secant[:, -1:]], axis=1)
     slope = np.minimum(slope, 3 * beside)
     # The growth that continues the density smoothly, and never a tail lighter than an exponential's.
     growth = inward * slope[:, [0, -1]] - np.abs(z[:, [0, -1]])

@@ -122,9 +122,7 @@ class _Search:
         return stage
 
 
-def fit_proposal(
-    fitting: Sample, held_out: Sample, budget: float, evaluation_cost: float
-) -> tuple[Flow, float]:
+def fit_proposal(fitting: Sample, held_out: Sample, budget: float, evaluation_cost: float) -> tuple[Flow, float]:
     """The best flow found within about `budget` nanoseconds, and the nanoseconds that it took."""
     with np.errstate(all="ignore"):
         first = affine.fit_diagonal(fitting)

@@ -73,9 +73,7 @@ def integrate(target: Target, starts: Array, target_se: float | None = None) -> 
 
 def refuse_if_too_large(parameters: int) -> None:
     if parameters > MAX_PARAMETERS:
-        raise InputError(
-            f'Quadrature takes up to {MAX_PARAMETERS} parameters, not {parameters}. Use method="bridge".'
-        )
+        raise InputError(f'Quadrature takes up to {MAX_PARAMETERS} parameters, not {parameters}. Use method="bridge".')
 
 
 def _modes(target: Target, starts: Array) -> Array:
@@ -97,9 +95,7 @@ def _modes(target: Target, starts: Array) -> Array:
     for result in found[1:]:
         # A separate mode has a valley between itself and each of the others.
         paths = [np.linspace(result.x, mode, 30)[1:-1] for mode in modes]
-        if result.fun < found[0].fun + 20 and all(
-            target.evaluate(path)[0].min() < -result.fun - 0.5 for path in paths
-        ):
+        if result.fun < found[0].fun + 20 and all(target.evaluate(path)[0].min() < -result.fun - 0.5 for path in paths):
             modes.append(result.x)
     return np.array(modes)
 
@@ -110,9 +106,7 @@ def _frame(target: Target, modes: Array) -> tuple[Array, Array]:
     lengths = 2.0 ** np.arange(-45, 45)
     peak, widths = target.evaluate(modes[:1])[0][0], []
     for axis in np.eye(d):
-        heights = np.fmax(
-            *(target.evaluate(modes[0] + sign * np.outer(lengths, axis))[0] for sign in (-1, 1))
-        )
+        heights = np.fmax(*(target.evaluate(modes[0] + sign * np.outer(lengths, axis))[0] for sign in (-1, 1)))
         widths.append(lengths[(~(heights > peak - 0.5)).argmax()])
     centre, root = modes[0], np.diag(widths)
     for _ in range(30):

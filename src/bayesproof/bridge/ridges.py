@@ -50,9 +50,7 @@ def _directions(sample: Sample) -> Array:
     for _ in range(25):
         along = x @ axes
         squares = along**2 * weight
-        fitted = (
-            squares - unexplained(squares) - weight * (squares * weight).sum(0) / (weight**2).sum()
-        ) * weight
+        fitted = (squares - unexplained(squares) - weight * (squares * weight).sum(0) / (weight**2).sum()) * weight
         pull = x.T @ (fitted * along)
         left, _, right = np.linalg.svd(pull / np.linalg.norm(pull, axis=0))
         axes = left @ right
@@ -65,9 +63,7 @@ def _directions(sample: Sample) -> Array:
             if step > 1 and share < 0.5:
                 break
             slopes = unexplained(2 * along * (x - along * axis) * weight)
-            axis = axis - np.linalg.solve(
-                slopes.T @ slopes + np.outer(axis, axis) * len(x), slopes.T @ residual
-            )
+            axis = axis - np.linalg.solve(slopes.T @ slopes + np.outer(axis, axis) * len(x), slopes.T @ residual)
             axis /= np.linalg.norm(axis)
         if share > _LEAST_EXPLAINED:
             found.append(np.append(axis, share))

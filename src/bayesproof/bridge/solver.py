@@ -107,9 +107,7 @@ def solve(tally: Tally, held_out: Array, kappa: float) -> Bridge:
     totals = (counts * terms).sum(1)
     total, squares = totals.sum() + 1e-150, (counts * terms**2).sum() + 1e-300
     # Inflated to the variance of Student's t, as the spread itself is estimated.
-    spread = (
-        (totals / total - tally.sizes / size).var(ddof=1) * REPLICATES * (REPLICATES - 1) / (REPLICATES - 3)
-    )
+    spread = (totals / total - tally.sizes / size).var(ddof=1) * REPLICATES * (REPLICATES - 1) / (REPLICATES - 3)
     independent = squares / total**2 - 1 / tally.points
     draw_terms = special.expit(log_z + log_kappa - held_out) + 1e-150
     relative = draw_terms / draw_terms.mean()

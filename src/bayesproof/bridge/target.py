@@ -35,16 +35,12 @@ class Sample:
     score: Array | None
 
     def __getitem__(self, rows: Array | slice) -> Self:
-        return type(self)(
-            self.x[rows], self.log_density[rows], None if self.score is None else self.score[rows]
-        )
+        return type(self)(self.x[rows], self.log_density[rows], None if self.score is None else self.score[rows])
 
     @property
     def is_finite(self) -> bool:
         return bool(
-            np.isfinite(
-                self.x.sum() + self.log_density.sum() + (0 if self.score is None else self.score.sum())
-            )
+            np.isfinite(self.x.sum() + self.log_density.sum() + (0 if self.score is None else self.score.sum()))
         )
 
     def without_score(self) -> Self:

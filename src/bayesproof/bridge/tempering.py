@@ -28,14 +28,10 @@ class Populations:
 
     @property
     def se(self) -> float:
-        return float(
-            np.exp(self.log_evidences - self.log_evidence).std(ddof=1) / np.sqrt(len(self.log_evidences))
-        )
+        return float(np.exp(self.log_evidences - self.log_evidence).std(ddof=1) / np.sqrt(len(self.log_evidences)))
 
 
-def temper(
-    target: Target, flow: Flow, runs: int, particles: int, moves: int, rng: np.random.Generator
-) -> Populations:
+def temper(target: Target, flow: Flow, runs: int, particles: int, moves: int, rng: np.random.Generator) -> Populations:
     """Move particles from the flow to the target, resampling within each run as the weights spread."""
     start = flow.evaluate(target, rng.standard_normal((runs * particles, len(target.names))), with_score=True)
     walkers, beta, angle = Walkers(target, flow, start, rng), 0.0, 0.5
@@ -54,9 +50,7 @@ def temper(
             angle = walkers.tuned_step(beta, angle)
         if beta == 1:
             return Populations(log_evidences, flow.push(walkers.z)[0].reshape(runs, particles, -1))
-    raise UnreliableEstimateError(
-        "Sequential Monte Carlo could not reach the posterior from its starting normal."
-    )
+    raise UnreliableEstimateError("Sequential Monte Carlo could not reach the posterior from its starting normal.")
 
 
 def _next_step(log_ratios: Array, remaining: float) -> float:

@@ -113,7 +113,5 @@ class DirichletMultinomial(DirichletCategorical):
         if histograms.shape == (0,):
             histograms = histograms.reshape(0, self.alpha.shape[-1])
         if histograms.shape[-1:] != self.alpha.shape[-1:]:
-            raise InputError(
-                f"`data` has shape {histograms.shape}, but `alpha` has shape {self.alpha.shape}."
-            )
+            raise InputError(f"`data` has shape {histograms.shape}, but `alpha` has shape {self.alpha.shape}.")
         return CategoryCounts.of_histograms(np.atleast_2d(histograms))

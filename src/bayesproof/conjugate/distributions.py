@@ -138,9 +138,7 @@ def mixture(weights: Array, components: Sequence[Any]) -> Any:
 def interval_mass(distribution: Any, low: Any, high: Any) -> Array:
     """From whichever tail is nearer, so that a far interval keeps its digits."""
     from_above = distribution.sf(low) - distribution.sf(high)
-    return np.where(distribution.sf(low) < 0.5, from_above, distribution.cdf(high) - distribution.cdf(low))[
-        ()
-    ]
+    return np.where(distribution.sf(low) < 0.5, from_above, distribution.cdf(high) - distribution.cdf(low))[()]
 
 
 def truncated(base: Any, low: float, high: float) -> Any:
@@ -161,9 +159,7 @@ def truncated(base: Any, low: float, high: float) -> Any:
         second, third, fourth = (weight @ (x - weight @ x) ** power for power in (2, 3, 4))
         found = np.array([weight @ x, second, third / second**1.5, fourth / second**2 - 3])
         return tuple(
-            found
-            if np.isfinite(high - low)
-            else np.where(np.isfinite(base.stats(moments="mvsk")), found, np.inf)
+            found if np.isfinite(high - low) else np.where(np.isfinite(base.stats(moments="mvsk")), found, np.inf)
         )
 
     methods = {
@@ -174,6 +170,4 @@ def truncated(base: Any, low: float, high: float) -> Any:
         "_ppf": quantile,
         "_stats": moments,
     }
-    return type("Truncated", (stats.rv_continuous,), methods)(
-        a=low, b=high, name=f"truncated_{base.dist.name}"
-    )()
+    return type("Truncated", (stats.rv_continuous,), methods)(a=low, b=high, name=f"truncated_{base.dist.name}")()

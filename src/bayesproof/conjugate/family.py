@@ -111,8 +111,6 @@ class Family[S: Statistics](ABC):
 
 def validate(record: Any, **checks: Callable[[str, Any], Array]) -> None:
     """Replace the named fields of a frozen dataclass by checked arrays of one shape."""
-    checked = {
-        f.name: checks[f.name](f.name, getattr(record, f.name)) for f in fields(record) if f.name in checks
-    }
+    checked = {f.name: checks[f.name](f.name, getattr(record, f.name)) for f in fields(record) if f.name in checks}
     for name, array in zip(checked, inputs.aligned(**checked), strict=True):
         object.__setattr__(record, name, array[()])

@@ -115,9 +115,7 @@ class NormalPrecision(GammaRate):
         validate(self, shape=inputs.non_negative, rate=inputs.non_negative, mean=inputs.finite)
 
     def _summarise(self, data: Any) -> Events:  # type: ignore[override]
-        x, mean = inputs.aligned(
-            data=np.atleast_1d(inputs.finite("data", data)), mean=np.asarray(self.mean)[..., None]
-        )
+        x, mean = inputs.aligned(data=np.atleast_1d(inputs.finite("data", data)), mean=np.asarray(self.mean)[..., None])
         half_n = np.asarray(x.shape[-1] / 2)
         return Events(half_n, ((x - mean) ** 2).sum(-1) / 2, log_constant=-half_n * LOG_2PI)
 

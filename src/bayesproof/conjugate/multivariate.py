@@ -29,9 +29,7 @@ def _check_matrices(record: Any, *names: str) -> None:
     for name in names:
         matrix = inputs.finite(name, getattr(record, name))
         if not np.ndim(record.mean) or matrix.shape[-2:] != record.mean.shape[-1:] * 2:
-            raise InputError(
-                f"`{name}` has shape {matrix.shape}, which does not fit `mean` {np.shape(record.mean)}."
-            )
+            raise InputError(f"`{name}` has shape {matrix.shape}, which does not fit `mean` {np.shape(record.mean)}.")
         precision_root(record.mean, matrix)
         object.__setattr__(record, name, matrix)
 
@@ -60,9 +58,7 @@ class Scatter(Statistics):
         return cls(x.shape[-2], mean, centred.mT @ centred)
 
     def log_likelihood(self, point: Point) -> Array:
-        return _log_normal(
-            self.n, self.scatter + self.n * _outer(self.mean - point["mu"]), point["precision"]
-        )
+        return _log_normal(self.n, self.scatter + self.n * _outer(self.mean - point["mu"]), point["precision"])
 
     def ml(self) -> Point:
         exists = self.n > self.mean.shape[-1]
@@ -118,11 +114,7 @@ class MvNormalMean(Family[Scatter]):
 def wishart_logpdf(x: Array, df: Array, scale: Array) -> Array:
     width = scale.shape[-1]
     normaliser = df / 2 * np.linalg.slogdet(2 * scale)[1] + special.multigammaln(df / 2, width)
-    return (
-        (df - width - 1) / 2 * np.linalg.slogdet(x)[1]
-        - (np.linalg.inv(scale) * x).sum((-2, -1)) / 2
-        - normaliser
-    )
+    return (df - width - 1) / 2 * np.linalg.slogdet(x)[1] - (np.linalg.inv(scale) * x).sum((-2, -1)) / 2 - normaliser
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,9 +142,7 @@ class NormalWishart(Family[Scatter]):
         kappa, gap = self.kappa + statistics.n, statistics.mean - self.mean
         weight = np.asarray(ratio(np.asarray(statistics.n), kappa))[..., None]
         scale = np.linalg.inv(
-            np.linalg.inv(self.scale)
-            + statistics.scatter
-            + (self.kappa[..., None] * weight)[..., None] * _outer(gap)
+            np.linalg.inv(self.scale) + statistics.scatter + (self.kappa[..., None] * weight)[..., None] * _outer(gap)
         )
         return type(self)(self.mean + weight * gap, kappa, self.df + statistics.n, (scale + scale.mT) / 2)
 
@@ -169,9 +159,7 @@ class NormalWishart(Family[Scatter]):
         }
 
     def log_density(self, point: Point) -> Array:
-        normal = _log_normal(
-            1, _outer(point["mu"] - self.mean), self.kappa[..., None, None] * point["precision"]
-        )
+        normal = _log_normal(1, _outer(point["mu"] - self.mean), self.kappa[..., None, None] * point["precision"])
         return normal + wishart_logpdf(point["precision"], self.df, self.scale)
 
     def centre(self) -> Point:

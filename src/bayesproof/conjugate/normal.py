@@ -36,10 +36,7 @@ class Moments(Statistics):
 
     def log_likelihood(self, point: Point) -> Array:
         tau = point["tau"]
-        return (
-            0.5 * (self.n * (np.log(tau) - LOG_2PI) - tau * self.squares_about(point["mu"]))
-            + self.log_jacobian
-        )
+        return 0.5 * (self.n * (np.log(tau) - LOG_2PI) - tau * self.squares_about(point["mu"])) + self.log_jacobian
 
     def ml(self) -> Point:
         return {"mu": np.where(self.n > 0, self.mean, np.nan)[()], "tau": ratio(self.n, self.sum_of_squares)}
@@ -143,9 +140,7 @@ class NormalGamma(Family[Moments]):
     statistics_type = Moments
 
     def __post_init__(self) -> None:
-        validate(
-            self, mean=inputs.finite, kappa=inputs.non_negative, shape=inputs.finite, rate=inputs.non_negative
-        )
+        validate(self, mean=inputs.finite, kappa=inputs.non_negative, shape=inputs.finite, rate=inputs.non_negative)
         allowed = (self.shape > 0) | ((self.rate == 0) & (self.shape >= -0.5))
         inputs.require("shape", self.shape, allowed, "be positive")
 
@@ -179,9 +174,7 @@ class NormalGamma(Family[Moments]):
     def log_density(self, point: Point) -> Array:
         self._require_proper("density")
         tau = point["tau"]
-        return gamma_logpdf(tau, self.shape, self.rate) + normal_logpdf(
-            point["mu"] - self.mean, self.kappa * tau
-        )
+        return gamma_logpdf(tau, self.shape, self.rate) + normal_logpdf(point["mu"] - self.mean, self.kappa * tau)
 
     def centre(self) -> Point:
         return {"mu": self.mean, "tau": ratio(self.shape, self.rate)}

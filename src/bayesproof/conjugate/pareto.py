@@ -54,9 +54,7 @@ class ParetoUniform(Family[Largest]):
 
     def log_density(self, point: Point) -> Array:
         x = point["upper"]
-        return np.where(
-            x >= self.minimum, np.log(self.shape / x) - self.shape * np.log(x / self.minimum), -np.inf
-        )
+        return np.where(x >= self.minimum, np.log(self.shape / x) - self.shape * np.log(x / self.minimum), -np.inf)
 
     def centre(self) -> Point:
         return {"upper": self.minimum * 2 ** (1 / self.shape)}

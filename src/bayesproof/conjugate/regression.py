@@ -81,9 +81,7 @@ class LeastSquares(Statistics):
         inputs.same_index(data=data, design=design)
         y, design = np.atleast_1d(inputs.finite("data", data)), inputs.finite("design", design)
         if design.shape[-2:-1] != y.shape[-1:]:
-            raise InputError(
-                f"`design` has shape {design.shape}, but needs a row for each of `data` {y.shape}."
-            )
+            raise InputError(f"`design` has shape {design.shape}, but needs a row for each of `data` {y.shape}.")
         # Factor the residuals of a rough fit, so that a large offset in y costs no digits.
         step = max(1, y.shape[-1] // (200 * design.shape[-1]))
         rough = _triangle(_beside(design[..., ::step, :], y[..., ::step]))
@@ -117,9 +115,7 @@ class _Coefficients(Family[LeastSquares]):
         validate(self, mean=inputs.finite)
         root = inputs.finite("root", self.root)
         if not np.ndim(self.mean) or root.shape[-2:] != self.mean.shape[-1:] * 2:
-            raise InputError(
-                f"`mean` has shape {np.shape(self.mean)}, which does not fit `root` {root.shape}."
-            )
+            raise InputError(f"`mean` has shape {np.shape(self.mean)}, which does not fit `root` {root.shape}.")
         object.__setattr__(self, "root", _triangle(root) if np.tril(root, -1).any() else root)
 
     @property

@@ -68,11 +68,7 @@ def _entropies(p: Any, q: Any, pseudo_count: float) -> tuple[Array, Array]:
     if not c:
         filled = _with_values(a, np.ones(a.nnz))
         cross[(filled @ _with_values(b, np.ones(b.nnz)).T).toarray() < filled.sum(1)[:, None]] = np.inf
-    own = (
-        np.log(total_a)
-        - floor
-        - _with_values(a, (a.data + c) * (np.log(a.data + c) - floor)).sum(1) / total_a
-    )
+    own = np.log(total_a) - floor - _with_values(a, (a.data + c) * (np.log(a.data + c) - floor)).sum(1) / total_a
     shape = [len(total) for h, total in ((p, total_a), (q, total_b)) if np.ndim(h) > 1]
     return cross.reshape(shape), np.broadcast_to(own[:, None], cross.shape).reshape(shape)
 
@@ -93,7 +89,7 @@ def kl_divergence(p: Any, q: Any, pseudo_count: float = 0.0) -> Array:
 
 
 def least_kl(x: Any, family: Callable[..., Any], start: Any) -> tuple[Array, float]:
-    """The parameters for which `family(*parameters)`, a SciPy distribution, is nearest the data's empirical distribution.
+    """The parameters that bring `family(*parameters)`, a SciPy distribution, nearest the empirical distribution.
 
     That is the ML estimate. Also returns the divergence; for a density, less the constant that is infinite.
     """

@@ -57,9 +57,7 @@ def estimator_table(prior: cj.Family[Any], data: Any, new: Any = None, **known: 
     averages over the posterior.
     """
     posterior = prior.update(data, **known)
-    means = {
-        name: marginal.mean() for name, marginal in posterior.marginals().items() if name in posterior.mode()
-    }
+    means = {name: marginal.mean() for name, marginal in posterior.marginals().items() if name in posterior.mode()}
     rows = {}
     for label, point in {"ML": prior.ml(data, **known), "MAP": posterior.mode(), "Bayes": means}.items():
         row = {
@@ -90,6 +88,6 @@ def bernoulli_table(ones: int, n: int) -> pd.DataFrame:
         for name, ab in priors.items()
     }
     rows["Bayes, uniform"] = cj.BetaBernoulli(*np.ones(2)).update(tosses).centre()["p"], 1, 1
-    return pd.DataFrame.from_dict(
-        rows, "index", columns=["estimate", "added_ones", "added_zeros"]
-    ).rename_axis("estimator")
+    return pd.DataFrame.from_dict(rows, "index", columns=["estimate", "added_ones", "added_zeros"]).rename_axis(
+        "estimator"
+    )

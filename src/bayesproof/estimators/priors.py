@@ -66,9 +66,7 @@ def reparameterised(prior: Any, inverse: Callable[[Array], Array]) -> Density:
 def invariance_gap(prior: Any, inverse: Callable[[Array], Array], at: Any) -> float:
     """The largest relative change that the transformation makes to the prior's density at these points."""
     points = inputs.finite("at", at)
-    return float(
-        np.abs(reparameterised(prior, inverse)(points) / getattr(prior, "pdf", prior)(points) - 1).max()
-    )
+    return float(np.abs(reparameterised(prior, inverse)(points) / getattr(prior, "pdf", prior)(points) - 1).max())
 
 
 def occam_coin(n: int, prior: tuple[float, float] = (1, 1)) -> pd.DataFrame:

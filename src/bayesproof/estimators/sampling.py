@@ -28,9 +28,7 @@ def mean_risk(n: int, variance: float) -> Risk:
 
 def variance_risk(n: int, variance: float, ddof: float = 0) -> Risk:
     """Of Σ(x − x̄)² / (n − ddof) for Gaussian data. ddof = 0 is ML, 1 is unbiased, and −1 has the least error."""
-    unit = inputs.positive("variance", variance) / inputs.positive(
-        "n − ddof", inputs.whole_number("n", n, 1) - ddof
-    )
+    unit = inputs.positive("variance", variance) / inputs.positive("n − ddof", inputs.whole_number("n", n, 1) - ddof)
     return _risk((n - 1) * unit - variance, 2 * (n - 1) * unit**2)
 
 
@@ -58,15 +56,11 @@ class SamplingDistribution(Displayed):
 
     def miss_probability(self, tolerance: float) -> pd.DataFrame:
         """P(|estimate − truth| > tolerance) by sample size. For a consistent estimator it falls to zero."""
-        misses = {
-            key: np.mean(np.abs(values - self.truth) > tolerance) for key, values in self.estimates.items()
-        }
+        misses = {key: np.mean(np.abs(values - self.truth) > tolerance) for key, values in self.estimates.items()}
         return pd.Series(misses).rename_axis(["estimator", "n"]).unstack("estimator")
 
     def _parts(self) -> tuple[str, pd.DataFrame | None, list[str]]:
-        shown = self.table.drop(
-            columns=["bias_se", "variance_se", "bias_formula", "variance_formula"], errors="ignore"
-        )
+        shown = self.table.drop(columns=["bias_se", "variance_se", "bias_formula", "variance_formula"], errors="ignore")
         return f"Sampling distributions around the true value {self.truth:.6g}", shown.reset_index(), []
 
 
@@ -86,13 +80,9 @@ def sampling_distribution(
     gives, by estimator, a function from n to the exact figures, such as `lambda n: variance_risk(n, 2.0)`.
     """
     named = (
-        estimators
-        if isinstance(estimators, Mapping)
-        else {getattr(estimators, "__name__", "estimator"): estimators}
+        estimators if isinstance(estimators, Mapping) else {getattr(estimators, "__name__", "estimator"): estimators}
     )
-    sizes = [
-        inputs.whole_number("n", size, 1) for size in np.atleast_1d(list(n) if isinstance(n, Iterable) else n)
-    ]
+    sizes = [inputs.whole_number("n", size, 1) for size in np.atleast_1d(list(n) if isinstance(n, Iterable) else n)]
     count, rng, value = (
         inputs.whole_number("repeats", repeats, 10),
         inputs.generator(random_seed),
@@ -134,7 +124,5 @@ def sampling_distribution(
                     for key in terms
                 )
             rows[name, size] = row
-    table = pd.DataFrame.from_dict(
-        {(name, size): rows[name, size] for name in named for size in sizes}, "index"
-    )
+    table = pd.DataFrame.from_dict({(name, size): rows[name, size] for name in named for size in sizes}, "index")
     return SamplingDistribution(table.rename_axis(["estimator", "n"]), estimates, value)

@@ -66,9 +66,7 @@ class Audit:
     notes: list[str] = field(default_factory=list)
 
 
-def audit(
-    declared: Declared, potentials: Mapping[str, str] | None, allowed_improper: Collection[str] = ()
-) -> Audit:
+def audit(declared: Declared, potentials: Mapping[str, str] | None, allowed_improper: Collection[str] = ()) -> Audit:
     """Repair what can be repaired, and refuse the rest by name."""
     result = Audit(roles=_roles(declared, potentials or {}))
     shaped = set()
@@ -84,18 +82,12 @@ def audit(
         for name in sorted(_NO_DENSITY.keys() & inside):
             raise UnsupportedModelError(f"`{variable.name}` has no exact density: {_NO_DENSITY[name]}.")
         if "PolyaGamma" in inside and not find_spec("polyagamma"):
-            raise UnsupportedModelError(
-                f"The density of `{variable.name}` needs the package polyagamma. Install it."
-            )
+            raise UnsupportedModelError(f"The density of `{variable.name}` needs the package polyagamma. Install it.")
         flat = sorted({"Flat", "HalfFlat"}.intersection(inside))
         if variable.name in allowed_improper and (flat or inside[0] == "CustomDist"):
             result.improper.append(variable.name)
         elif flat and variable not in shaped:
-            how = (
-                f"a {flat[0]} prior"
-                if inside[0] in flat
-                else f"a {flat[0]} distribution inside its {inside[0]}"
-            )
+            how = f"a {flat[0]} prior" if inside[0] in flat else f"a {flat[0]} distribution inside its {inside[0]}"
             raise improper_prior(f"`{variable.name}` has {how}, which is improper")
         elif isinstance(variable, Free):
             _audit_prior(declared, variable, inside, result)
@@ -122,11 +114,7 @@ def _roles(declared: Declared, given: Mapping[str, str]) -> dict[str, str]:
                 f"`potentials` names `{name}`, but the model's Potentials are {list(declared.potentials)}."
             )
         roles[name if name in known else model.name_for(name)] = role
-    data = {
-        v
-        for v in ancestors(model.rvs_to_values[rv] for rv in model.observed_RVs)
-        if isinstance(v, SharedVariable)
-    }
+    data = {v for v in ancestors(model.rvs_to_values[rv] for rv in model.observed_RVs) if isinstance(v, SharedVariable)}
     for potential in model.potentials:
         if not data.union(model.observed_RVs).isdisjoint(ancestors([potential], blockers=model.basic_RVs)):
             roles.setdefault(potential.name, "likelihood")
@@ -145,9 +133,7 @@ def _distributions(declared: Declared, rv: Variable) -> list[Variable]:
     found = [rv, *(v for v in declared.ancestors(rv.owner.inputs) if v not in named and is_random(v.owner))]
     for outer in found:
         op = outer.owner.op
-        if isinstance(op, OpFromGraph) and (
-            isinstance(op, CustomSymbolicDistRV) or family(outer) == "Truncated"
-        ):
+        if isinstance(op, OpFromGraph) and (isinstance(op, CustomSymbolicDistRV) or family(outer) == "Truncated"):
             found += [v for v in ancestors(op.inner_outputs) if is_random(v.owner)]
     return found
 
@@ -168,12 +154,7 @@ def _audit_prior(declared: Declared, free: Free, inside: list[str], result: Audi
             result.must_be_normalised.add(name)
     elif inside[0] == "LKJCholeskyCov" and not _POSITIVE.issuperset(inside[1:]):
         result.unnormalised[name] = f"only the positive part of the `sd_dist` of `{name}` is used"
-    elif (
-        len(added) == 1
-        and added[0].name == "ordered"
-        and not added[0].positive
-        and _is_exchangeable(declared, free)
-    ):
+    elif len(added) == 1 and added[0].name == "ordered" and not added[0].positive and _is_exchangeable(declared, free):
         result.constants[name] = prod(free.shape[:-1]) * float(special.gammaln(free.shape[-1] + 1))
         result.notes.append(f"The ordered prior of `{name}` was normalised by {free.shape[-1]}!.")
     elif added:
@@ -201,9 +182,7 @@ def _add_car_constant(declared: Declared, variable: Free | Observed, result: Aud
             f"PyMC's CAR density lacks a constant, which for `{variable.name}` cannot be supplied. Use one plain CAR "
             "with a fixed W for each field, or an MvNormal."
         )
-    result.constants[variable.name] = (
-        float(np.log(np.asarray(neighbours.sum(-1))).sum() - shape[-1] * LOG_2PI) / 2
-    )
+    result.constants[variable.name] = float(np.log(np.asarray(neighbours.sum(-1))).sum() - shape[-1] * LOG_2PI) / 2
     result.notes.append(f"The constant that PyMC's CAR density omits was added for `{variable.name}`.")
 
 
@@ -231,15 +210,9 @@ def improper_signature(declared: Declared, result: Audit) -> tuple[object, ...]:
     points = declared.constrain(np.tile(declared.start, (3, 1)))
     for name in points.keys() & shared:
         points[name] = np.multiply.outer([0.3, 0.8, 2.1], np.ones(points[name].shape[1:]))
-    simple = [
-        name for name in result.improper if name not in variables or not declared.parents(variables[name].rv)
-    ]
+    simple = [name for name in result.improper if name not in variables or not declared.parents(variables[name].rv)]
     values = declared.evaluate_natural([declared.natural_terms[name].sum() for name in simple], points)
-    cuts = [
-        [t.name for t in declared.added_transforms(v)]
-        for name in shared
-        if isinstance(v := variables[name], Free)
-    ]
+    cuts = [[t.name for t in declared.added_transforms(v)] for name in shared if isinstance(v := variables[name], Free)]
     return kinds, cuts, sum(values, np.zeros(3)).round(9).tolist()
 
 
@@ -258,21 +231,18 @@ def check_custom_likelihoods(declared: Declared, result: Audit, values: Array) -
             continue
         del given[observed.value]
         # Censored observations have no density of their own, so one that integrates to one is enough.
-        entries = np.unique(
-            observed.data.ravel().argsort()[np.linspace(0, observed.data.size - 1, 5).astype(int)]
-        )
+        entries = np.unique(observed.data.ravel().argsort()[np.linspace(0, observed.data.size - 1, 5).astype(int)])
         masses = np.array([_masses(observed, term.ravel()[int(i)], int(i), given) for i in entries])
         if not (np.abs(masses - 1) < 0.02).any() and (masses[:, :2] < 1e6).any():
             raise UnsupportedModelError(
-                f"The custom density of `{observed.name}` integrates to {masses[:, :2][masses[:, :2] < 1e6][0]:.3g} over its data, not 1, so "
+                f"The custom density of `{observed.name}` integrates to "
+                f"{masses[:, :2][masses[:, :2] < 1e6][0]:.3g} over its data, not 1, so "
                 "a constant is missing. Add it; or, if the density is right on a narrower support, pass "
                 f'potentials={{"{observed.name}": "likelihood"}} to take it as it stands.'
             )
 
 
-def _masses(
-    observed: Observed, log_density: Variable, entry: int, given: dict[Variable, Array]
-) -> list[float]:
+def _masses(observed: Observed, log_density: Variable, entry: int, given: dict[Variable, Array]) -> list[float]:
     """One observation's total probability on each of the usual supports, the widest first."""
     data = observed.data
     y, scale = float(data.flat[entry]), float(data.std() or abs(data.flat[entry]) or 1)
@@ -289,8 +259,7 @@ def _masses(
         if np.abs(data).max() > 1000:
             return [1.0] * 2
         grids += [
-            (np.arange(low, high), np.ones(high - low))
-            for low, high in ((0, 3000), (1, 3000), (0, 2), (-1500, 1500))
+            (np.arange(low, high), np.ones(high - low)) for low, high in ((0, 3000), (1, 3000), (0, 2), (-1500, 1500))
         ]
     masses = []
     for points, weights in grids:

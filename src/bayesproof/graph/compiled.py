@@ -76,9 +76,7 @@ class Compiled:
             if len(_cache) > CACHE_SIZE:
                 _cache.popitem(last=False)
         self._code, self._arrays = code, structure.arrays
-        self._table = np.array(
-            [0, *(n for a in self._arrays for n in (a.ctypes.data, *a.shape))], dtype=np.int64
-        )
+        self._table = np.array([0, *(n for a in self._arrays for n in (a.ctypes.data, *a.shape))], dtype=np.int64)
         self.address, self.data_address = code.function.address, self._table.ctypes.data
         self.has_gradient = code.has_gradient
         self.size = sum(prod(v.type.shape) for v in structure.parameters)

@@ -42,9 +42,7 @@ def non_centred(density: Density, draws: Array) -> Density:
         arguments = parameters(free.rv) or free.rv.owner.inputs
         if not declared.used_by(arguments[scale]) or not set(declared.parents(free.rv)) <= set(density.free):
             continue
-        graphs = declared.in_values(
-            [pt.zeros(()) if location is None else arguments[location], arguments[scale]]
-        )
+        graphs = declared.in_values([pt.zeros(()) if location is None else arguments[location], arguments[scale]])
         centre, width = (graph + pt.zeros(free.value_shape) for graph in graphs)
         with np.errstate(all="ignore"):
             spread, size = evaluate_rows(
@@ -57,9 +55,7 @@ def non_centred(density: Density, draws: Array) -> Density:
         if follows.any():
             chosen = declared.new_input(follows)
             current = {
-                f.value: value
-                for f, value in zip(density.free, density.values, strict=True)
-                if value is not f.value
+                f.value: value for f, value in zip(density.free, density.values, strict=True) if value is not f.value
             }
             centre, width = substitute([centre, width], current)
             found.append((free, pt.switch(chosen, centre, 0.0), pt.switch(chosen, width, 1.0)))
@@ -108,9 +104,7 @@ def compressed_tails(density: Density, variables: list[Free]) -> Density:
         return density
     size, zeros = len(density.columns), np.zeros(len(density.columns))
     # First without any warp, to look at the density through the same compiled code.
-    references = {
-        free: np.full(free.value_shape[:-1], free.value_shape[-1]) for free in variables if _is_simplex(free)
-    }
+    references = {free: np.full(free.value_shape[:-1], free.value_shape[-1]) for free in variables if _is_simplex(free)}
     plain = _warped(density, variables, references, zeros, zeros, zeros)
     if not plain.compiled.has_gradient:
         return density
@@ -172,9 +166,7 @@ def _knee(plain: Density, variables: list[Free]) -> Array:
         return (-value, -gradient) if np.isfinite(value + gradient.sum()) else (1e100, np.zeros_like(point))
 
     start = plain.from_model(plain.declared.start[None])[0]
-    return optimize.minimize(
-        objective, start, jac=True, method="L-BFGS-B", options={"maxiter": 500, "ftol": 1e-13}
-    ).x
+    return optimize.minimize(objective, start, jac=True, method="L-BFGS-B", options={"maxiter": 500, "ftol": 1e-13}).x
 
 
 def _warped(
@@ -190,8 +182,7 @@ def _warped(
         parameter = density.parameters[density.free.index(free)]
         u = new[parameter] = parameter.type()
         shift, a, b = (
-            density.declared.new_input(x[density.slices[free]].reshape(free.value_shape))
-            for x in (knee, left, right)
+            density.declared.new_input(x[density.slices[free]].reshape(free.value_shape)) for x in (knee, left, right)
         )
         # The amplitude is inside the exponent too, so that a side which is off cannot overflow.
         down, up = a * pt.exp(-a * u), b * pt.exp(b * u)
@@ -265,8 +256,7 @@ def whitened(density: Density, start: Array) -> Density:
     flat = pt.concatenate([u.ravel() for u in new.values()]) @ density.declared.new_input(matrix)
     flat += density.declared.new_input(mode)
     old = {
-        p: flat[density.slices[f]].reshape(f.value_shape)
-        for f, p in zip(density.free, density.parameters, strict=True)
+        p: flat[density.slices[f]].reshape(f.value_shape) for f, p in zip(density.free, density.parameters, strict=True)
     }
     log_jacobian = density.declared.new_input(np.linalg.slogdet(matrix)[1])
     inverse = lambda values: np.linalg.solve(matrix.T, (values - mode).T).T  # noqa: E731

@@ -46,18 +46,14 @@ def resolve_model(model: Any) -> Any:
         model = model.backend.model
     if not isinstance(model, BaseModel):
         found = "none was given" if model is None else f"it is a {type(model).__name__}"
-        raise InputError(
-            f"`model` must be a PyMC model (or the call must be inside `with model:`), but {found}."
-        )
+        raise InputError(f"`model` must be a PyMC model (or the call must be inside `with model:`), but {found}.")
     return model
 
 
 def is_random(node: Apply | None) -> bool:
     if node is None:
         return False
-    return isinstance(node.op, SymbolicRandomVariable) or any(
-        isinstance(v.type, RandomType) for v in node.inputs
-    )
+    return isinstance(node.op, SymbolicRandomVariable) or any(isinstance(v.type, RandomType) for v in node.inputs)
 
 
 def parameters(rv: Variable) -> list[Variable]:
@@ -80,7 +76,7 @@ def family(rv: Variable) -> str:
 
 
 def own_transform(rv: Variable) -> Any:
-    """The one that covers the distribution's whole support. PyMC gives LogitNormal none, and NUTS then hits its walls."""
+    """The one that covers the whole support. PyMC gives LogitNormal none, and NUTS then hits its walls."""
     return logodds if family(rv) == "LogitNormal" else _default_transform(rv.owner.op, rv)
 
 
@@ -162,9 +158,7 @@ class Declared:
                 new = memo.get(variable, variable)
                 if new is variable and _may_vary(node, position, constants):
                     # Writing 2 for 2.0 must not make it another model.
-                    is_real = (
-                        isinstance(node.op, RandomVariable | Elemwise) and node.outputs[-1].dtype == "float64"
-                    )
+                    is_real = isinstance(node.op, RandomVariable | Elemwise) and node.outputs[-1].dtype == "float64"
                     like = variable.type.clone(dtype="float64") if is_real else variable.type
                     new = arrays.get((variable, like))
                     if new is None:
@@ -172,9 +166,7 @@ class Declared:
                     if constants[variable].size > 1:
                         arrays[variable, like] = new
                 new_inputs.append(new)
-            memo.update(
-                zip(node.outputs, node.clone_with_new_inputs(new_inputs, strict=False).outputs, strict=True)
-            )
+            memo.update(zip(node.outputs, node.clone_with_new_inputs(new_inputs, strict=False).outputs, strict=True))
         return [memo.get(output, output) for output in outputs]
 
     def new_input(self, value: Any, like: Any = None) -> Variable:
@@ -231,9 +223,7 @@ class Declared:
             if transform is not model.rvs_to_transforms[original]:
                 names = f"{names}_{transform.name}__"
             columns = slice(offset, offset + value.size)
-            free.append(
-                Free(original.name, rv, transform, variable, names, state[rv].shape, value.shape, columns)
-            )
+            free.append(Free(original.name, rv, transform, variable, names, state[rv].shape, value.shape, columns))
             start.append(value.ravel().astype(float))
         return free, np.concatenate(start)
 
@@ -260,9 +250,7 @@ class Declared:
         bindings = self._bindings(values)
         terms = []
         if bindings:
-            terms = transformed_conditional_logp(
-                list(bindings), rvs_to_values=bindings, rvs_to_transforms=transforms
-            )
+            terms = transformed_conditional_logp(list(bindings), rvs_to_values=bindings, rvs_to_transforms=transforms)
         if self.potentials:
             graphs = list(self.potentials.values())
             terms += replace_rvs_by_values(graphs, rvs_to_values=bindings, rvs_to_transforms=transforms)
@@ -329,9 +317,7 @@ class Declared:
         return lower, upper
 
     def unconstrain(self, points: dict[str, Array]) -> Array:
-        graphs = [
-            f.rv if f.transform is None else f.transform.forward(f.rv, *f.rv.owner.inputs) for f in self.free
-        ]
+        graphs = [f.rv if f.transform is None else f.transform.forward(f.rv, *f.rv.owner.inputs) for f in self.free]
         arrays = self.evaluate_natural(self.in_natural(graphs), points)
         return np.hstack([a.reshape(len(a), prod(a.shape[1:])) for a in arrays]).astype(float)
 

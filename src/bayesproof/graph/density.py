@@ -54,7 +54,7 @@ class Density:
         names: Collection[str] | None = None,
         constants: Mapping[str, float] | None = None,
     ) -> "Density":
-        """The sum of the named terms, or of all, with any missing `constants` and with discrete variables summed out."""
+        """The sum of the named terms, or of all, with missing `constants` added and discrete variables summed out."""
         terms = {name: term for name, term in declared.terms.items() if names is None or name in names}
         free = [f for f in declared.free if f.name in terms]
         constant = sum(value for name, value in (constants or {}).items() if name in terms)
@@ -90,16 +90,12 @@ class Density:
     @cached_property
     def columns(self) -> Array:
         """Where our values lie among all the model's."""
-        return np.concatenate(
-            [np.arange(f.columns.start, f.columns.stop) for f in self.free] or [np.empty(0, int)]
-        )
+        return np.concatenate([np.arange(f.columns.start, f.columns.stop) for f in self.free] or [np.empty(0, int)])
 
     @cached_property
     def slices(self) -> dict[Free, slice]:
         ends = np.cumsum([prod(f.value_shape) for f in self.free])
-        return {
-            f: slice(int(end) - prod(f.value_shape), int(end)) for f, end in zip(self.free, ends, strict=True)
-        }
+        return {f: slice(int(end) - prod(f.value_shape), int(end)) for f, end in zip(self.free, ends, strict=True)}
 
     @property
     def names(self) -> list[str]:
@@ -130,8 +126,7 @@ class Density:
     def compiled(self) -> Compiled:
         compiled = Compiled(Structure(self.output, self.parameters, self.declared.given))
         values, gradients = compiled(
-            np.random.default_rng(0).normal(0, 0.3, (3, compiled.size))
-            + self.from_model(self.declared.start[None])
+            np.random.default_rng(0).normal(0, 0.3, (3, compiled.size)) + self.from_model(self.declared.start[None])
         )
         if gradients is not None and np.isfinite(values).any() and np.isnan(gradients).any(1).all():
             # A hyperparameter such as a skew of 0 can make 0 × inf in a branch that PyMC would have folded away.
@@ -160,9 +155,7 @@ class Density:
         for node in toposort([self.output]):
             if node.outputs[0] in varying and node.outputs[0] in state.values:
                 cost += _FUSED * _cost(node, state)
-        return Target(
-            self.compiled, self.names, cost, rounding if np.isfinite(rounding) else 0.0, thread_safe=True
-        )
+        return Target(self.compiled, self.names, cost, rounding if np.isfinite(rounding) else 0.0, thread_safe=True)
 
 
 def _cost(node: Apply, state: Evaluation) -> float:
@@ -174,7 +167,5 @@ def _cost(node: Apply, state: Evaluation) -> float:
         return 2000 + 0.3 * size**1.5 + 20 * size
     if isinstance(op, HasInnerGraph):
         return 500 + 100 * size
-    is_python = (
-        not type(op).__module__.startswith(("pytensor.", "pymc.")) or type(op).__name__ == "FromFunctionOp"
-    )
+    is_python = not type(op).__module__.startswith(("pytensor.", "pymc.")) or type(op).__name__ == "FromFunctionOp"
     return 50_000 if is_python else 0.7 * size + 25 * (size > 1)

@@ -96,9 +96,7 @@ def _owners(declared: Declared, free: Free, graphs: list[Variable], support: Arr
 
     def at(states: Array) -> Array:
         values = support[states].reshape(-1, *free.shape).astype(free.value.dtype)
-        return np.hstack(
-            [a.reshape(len(states), -1) for a in evaluate_rows(graphs, given, {free.value: values})]
-        )
+        return np.hstack([a.reshape(len(states), -1) for a in evaluate_rows(graphs, given, {free.value: values})])
 
     uniform = at(np.repeat(np.arange(len(support))[:, None], size, axis=1))
     differs = uniform != uniform[0]
@@ -114,7 +112,5 @@ def _owners(declared: Declared, free: Free, graphs: list[Variable], support: Arr
     expected = np.take_along_axis(uniform, np.column_stack([trials, trials[:, 0]])[:, owner], axis=0)
     if not np.allclose(at(trials), expected, rtol=1e-12, atol=1e-12):
         return None
-    lengths = [
-        np.size(value) for value in evaluate(graphs, given | {free.value: declared.split(point)[free.value]})
-    ]
+    lengths = [np.size(value) for value in evaluate(graphs, given | {free.value: declared.split(point)[free.value]})]
     return np.split(owner, np.cumsum(lengths)[:-1])

@@ -71,7 +71,8 @@ def as_distribution(distribution: Any, name: str, event_ndim: int = 0) -> Distri
             "function", lambda rows: np.array([np.sum(distribution(row)) for row in rows], float), event_ndim
         )
     raise InputError(
-        f"The distribution for `{name}` must be a frozen SciPy distribution such as `stats.beta(2, 3)`, a PyMC `.dist()`, a "
+        f"The distribution for `{name}` must be a frozen SciPy distribution such as `stats.beta(2, 3)`, "
+        "a PyMC `.dist()`, a "
         f"PreliZ distribution or a log-density function, but is a {kind.__name__}."
     )
 
@@ -210,11 +211,7 @@ class _RandomVariable:
 def prior_distribution(declared: Declared, free: Free) -> Any:
     """The variable's prior marginals as a frozen SciPy distribution, if they are one of the usual ones."""
     values = [declared.constant(p) for p in parameters(free.rv)]
-    if (
-        family(free.rv) not in _PYMC_AS_SCIPY
-        or declared.added_transforms(free)
-        or any(v is None for v in values)
-    ):
+    if family(free.rv) not in _PYMC_AS_SCIPY or declared.added_transforms(free) or any(v is None for v in values):
         return None
     return _as_scipy(family(free.rv), values).marginals
 
@@ -226,9 +223,7 @@ def scalar_prior(prior: Any) -> tuple[Callable[[Array], Array], tuple[float, flo
         low, high = map(float, distribution.marginals.support())
         return distribution.logpdf, (low, high), distribution.marginals.ppf([0.25, 0.5, 0.75])
     if not isinstance(prior, Variable) or prior.ndim or not prior.dtype.startswith("float"):
-        raise InputError(
-            "`prior` must be hyperparameters, or one continuous PyMC `.dist()` or SciPy distribution."
-        )
+        raise InputError("`prior` must be hyperparameters, or one continuous PyMC `.dist()` or SciPy distribution.")
     with pm.Model(model=None) as model:
         model.register_rv(resized("prior", prior, ()), "prior")
     declared = Declared(model)

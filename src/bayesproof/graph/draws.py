@@ -19,9 +19,7 @@ from bayesproof.inputs import Array
 _REMEDY = "Pass draws of this very model and data, or none, to have it sampled."
 
 
-def to_tree(
-    declared: Declared, draws: Array, statistics: Mapping[str, Array], attrs: Mapping[str, Any]
-) -> xr.DataTree:
+def to_tree(declared: Declared, draws: Array, statistics: Mapping[str, Array], attrs: Mapping[str, Any]) -> xr.DataTree:
     """The usual groups, and `unconstrained_posterior`, from (chain, draw, value) draws."""
     rows = draws.reshape(-1, draws.shape[-1])
     derived = evaluate_rows(
@@ -33,9 +31,7 @@ def to_tree(
     coords, dims = coords_and_dims_for_inferencedata(declared.model)
 
     def dataset(arrays: Mapping[str, Array], **options: Any) -> xr.Dataset:
-        return dict_to_dataset_drop_incompatible_coords(
-            arrays, coords=coords, dims=dims, attrs=dict(attrs), **options
-        )
+        return dict_to_dataset_drop_incompatible_coords(arrays, coords=coords, dims=dims, attrs=dict(attrs), **options)
 
     def by_chain(arrays: Mapping[str, Array]) -> dict[str, Array]:
         return {name: array.reshape(*draws.shape[:2], *array.shape[1:]) for name, array in arrays.items()}
@@ -94,9 +90,7 @@ def _stored(declared: Declared, idata: xr.DataTree, points: dict[str, Array]) ->
     """The sampler's own unconstrained values, if they are still those of the posterior group."""
     stored = {**_group(idata, "unconstrained_posterior"), **_group(idata, "posterior")}
     count = len(next(iter(points.values())))
-    if not all(
-        f.value_name in stored and {"chain", "draw"} <= set(stored[f.value_name].dims) for f in declared.free
-    ):
+    if not all(f.value_name in stored and {"chain", "draw"} <= set(stored[f.value_name].dims) for f in declared.free):
         return None
     arrays = [_rows(stored[f.value_name]) for f in declared.free]
     if any(array.shape != (count, *f.value_shape) for f, array in zip(declared.free, arrays, strict=True)):
@@ -125,19 +119,12 @@ def statistic(idata: xr.DataTree, *names: str) -> Array | None:
     """The first of these sampler statistics that is there for each draw of the posterior."""
     statistics, posterior = _group(idata, "sample_stats"), idata["posterior"]
     for name in names:
-        if (
-            name in statistics
-            and statistics[name].dims == ("chain", "draw")
-            and statistics[name].dtype != object
-        ):
+        if name in statistics and statistics[name].dims == ("chain", "draw") and statistics[name].dtype != object:
             wanted = {dim: posterior[dim].to_numpy() for dim in ("chain", "draw")}
             have = {dim: statistics[name][dim].to_numpy() for dim in wanted}
             if all(np.array_equal(wanted[dim], have[dim]) for dim in wanted):
                 return statistics[name].to_numpy()
-            if all(
-                np.isin(wanted[dim], have[dim]).all() and len(set(have[dim])) == len(have[dim])
-                for dim in wanted
-            ):
+            if all(np.isin(wanted[dim], have[dim]).all() and len(set(have[dim])) == len(have[dim]) for dim in wanted):
                 return statistics[name].sel(wanted).to_numpy()
     return None
 
@@ -167,9 +154,7 @@ def check_origin(declared: Declared, idata: xr.DataTree, draws: Array) -> None:
         count = 8 if sum(o.data.size for o in declared.observed) > 100_000 else 40
         chosen = np.linspace(0, stored.size - 1, count).astype(int)
         rows = declared.split(draws.reshape(stored.size, -1)[chosen])
-        ours = np.sum(
-            evaluate_rows([term.sum() for term in declared.terms.values()], declared.given, rows), axis=0
-        )
+        ours = np.sum(evaluate_rows([term.sum() for term in declared.terms.values()], declared.given, rows), axis=0)
         # Where we add a transform that PyMC lacks, its sampler's density has no Jacobian for it.
         added = [
             f
@@ -177,9 +162,7 @@ def check_origin(declared: Declared, idata: xr.DataTree, draws: Array) -> None:
             if f.transform and f.transform is not declared.model.rvs_to_transforms[declared.model[f.name]]
         ]
         if added and idata["posterior"].attrs.get("inference_library") != "bayesproof":
-            ours = ours - sum(
-                evaluate_rows([f.transform.log_jac_det(f.value).sum() for f in added], {}, rows)
-            )
+            ours = ours - sum(evaluate_rows([f.transform.log_jac_det(f.value).sum() for f in added], {}, rows))
         theirs = stored.ravel()[chosen].astype(float)
         if np.isfinite(ours).all() and np.isfinite(theirs).all() and theirs.std() > 0:
             # Some samplers store the negative. A constant offset does not change the posterior.

@@ -43,13 +43,10 @@ def resized(name: str, prior: Any, shape: tuple[int, ...]) -> Variable:
     support = prior.owner.op.ndim_supp
     own = tuple(pm.pytensorf.constant_fold([*prior.shape]))
     fits = len(own) <= len(shape) and all(
-        a == b or (a == 1 and i >= support)
-        for i, (a, b) in enumerate(zip(own[::-1], shape[::-1], strict=False))
+        a == b or (a == 1 and i >= support) for i, (a, b) in enumerate(zip(own[::-1], shape[::-1], strict=False))
     )
     if not fits:
-        raise InputError(
-            f"The prior of `{name}` has shape {tuple(map(int, own))}, but the variable has shape {shape}."
-        )
+        raise InputError(f"The prior of `{name}` has shape {tuple(map(int, own))}, but the variable has shape {shape}.")
     return change_dist_size(prior, shape[: len(shape) - support])
 
 
@@ -69,7 +66,7 @@ def copied(model: Any) -> pm.Model:
 
 
 def with_prior(model: Any, priors: Mapping[str, Any]) -> pm.Model:
-    """A copy of the model in which the named variables have other priors: PyMC `.dist()`s, or numbers to fix them at."""
+    """A copy of the model with other priors on the named variables: PyMC `.dist()`s, or numbers to fix them at."""
     declared = Declared(model)
     graph, copies = as_graph(declared.model)
     points = {}
@@ -88,16 +85,12 @@ def with_prior(model: Any, priors: Mapping[str, Any]) -> pm.Model:
         rv.name, transform = free.name, _default_transform(rv.owner.op, rv)
         value = (rv if transform is None else transform.forward(rv, *rv.owner.inputs)).type()
         value.name = free.name if transform is None else f"{free.name}_{transform.name}__"
-        graph.replace(
-            old, model_free_rv(rv, value, transform, free.name, *old.owner.op.dims), import_missing=True
-        )
+        graph.replace(old, model_free_rv(rv, value, transform, free.name, *old.owner.op.dims), import_missing=True)
     changed = model_from_fgraph(graph, mutate_fgraph=True)
     return pm.do(changed, points, make_interventions_shared=False) if points else changed
 
 
-def rewired(
-    declared: Declared, free: Free, edit: Callable[[Callable[[str], Variable]], Variable]
-) -> pm.Model:
+def rewired(declared: Declared, free: Free, edit: Callable[[Callable[[str], Variable]], Variable]) -> pm.Model:
     """A copy in which all that used the variable uses `edit` of the variables, which it looks up by name.
 
     The variable itself stays, and whatever part of it is no longer used integrates to one.
@@ -105,9 +98,7 @@ def rewired(
     graph, copies = as_graph(declared.model)
     old = copies[declared.model[free.name]]
     users = [(node, position) for node, position in graph.clients[old] if node.outputs]
-    new = old.type.filter_variable(
-        pt.as_tensor(edit(lambda name: copies[declared.model[name]])).astype(old.dtype)
-    )
+    new = old.type.filter_variable(pt.as_tensor(edit(lambda name: copies[declared.model[name]])).astype(old.dtype))
     for node, position in users:
         graph.change_node_input(node, position, new, import_missing=True)
     return model_from_fgraph(graph, mutate_fgraph=True)
@@ -119,6 +110,4 @@ def with_data(model: Any, data: Mapping[str, Any]) -> pm.Model:
         raise InputError(
             f"The simulated data are {list(data)}, but the model observes {[rv.name for rv in model.observed_RVs]}."
         )
-    return pm.observe(
-        _without_initial_values(model), {name: pt.as_tensor(values) for name, values in data.items()}
-    )
+    return pm.observe(_without_initial_values(model), {name: pt.as_tensor(values) for name, values in data.items()})

@@ -37,9 +37,7 @@ def explain_impossible(declared: Declared) -> InputError | None:
             index = tuple(int(i) for i in np.argwhere(~np.isfinite(value))[0])
             found = data[name][index]
             wrapped = np.any(found < 0) and data[name].dtype.kind == "i"
-            hint = (
-                " PyMC wraps integers past 2**31 − 1 around: pass large counts as floats." if wrapped else ""
-            )
+            hint = " PyMC wraps integers past 2**31 − 1 around: pass large counts as floats." if wrapped else ""
             place = f" at position {', '.join(map(str, index))}" if index else ""
             return InputError(f"{label} cannot take the observed value {found}{place}.{hint}")
         return InputError(

@@ -50,10 +50,6 @@ class Joint:
             shifts = np.nan_to_num(np.abs(moved - values), nan=0, posinf=0)
         first = int(np.isfinite(values).argmax())
         state = Evaluation(declared.given | {v: points[name][first] for name, v in declared.natural.items()})
-        magnitude: Any = state.magnitude(
-            pt.add(*(term.sum() for term in declared.natural_terms.values()), 0.0)
-        )
+        magnitude: Any = state.magnitude(pt.add(*(term.sum() for term in declared.natural_terms.values()), 0.0))
         rounding = _ROUNDINGS * _EPSILON * (magnitude + np.abs(values) + 10)
-        return cls(
-            points, values, np.nan_to_num(rounding + 4 * (shifts + np.quantile(shifts, 0.75)), posinf=0)
-        )
+        return cls(points, values, np.nan_to_num(rounding + 4 * (shifts + np.quantile(shifts, 0.75)), posinf=0))

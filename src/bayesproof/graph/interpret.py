@@ -79,9 +79,7 @@ class Evaluation:
                 top = pending[-1]
                 if top in self.values:
                     pending.pop()
-                elif top.owner is None or (
-                    isinstance(top.owner.op, Shape) and _is_static(top.owner.inputs[0])
-                ):
+                elif top.owner is None or (isinstance(top.owner.op, Shape) and _is_static(top.owner.inputs[0])):
                     self.values[top] = _leaf(top)
                 elif missing := [v for v in top.owner.inputs if v not in self.values]:
                     pending += missing
@@ -174,9 +172,7 @@ def _plain(node: Apply, values: list[Any]) -> list[Any]:
         return [values[0] if all(values[1:]) else np.full(np.shape(values[0]), -np.inf)]
     if isinstance(op, OpFromGraph):
         return evaluate(op.inner_outputs, dict(zip(op.inner_inputs, values, strict=True)))
-    storage = {v: [value] for v, value in zip(node.inputs, values, strict=True)} | {
-        v: [None] for v in node.outputs
-    }
+    storage = {v: [value] for v, value in zip(node.inputs, values, strict=True)} | {v: [None] for v in node.outputs}
     op.make_thunk(node, storage, {v: [True] for v in storage}, [], impl="py")()
     return [storage[v][0] for v in node.outputs]
 
@@ -201,10 +197,7 @@ def _batched(node: Apply, values: list[Any], flags: list[bool]) -> tuple[list[An
         return [x if flag else np.broadcast_to(x, (count, *np.shape(x))) for x, flag in results], True
     if count > 8 and (vectorised := _vectorised(node, values, flags)) is not None:
         return vectorised, True
-    rows = [
-        _plain(node, [x[i] if flag else x for x, flag in zip(values, flags, strict=True)])
-        for i in range(count)
-    ]
+    rows = [_plain(node, [x[i] if flag else x for x, flag in zip(values, flags, strict=True)]) for i in range(count)]
     return [np.stack(column) for column in zip(*rows, strict=True)], True
 
 
@@ -217,9 +210,7 @@ def _vectorised(node: Apply, values: list[Any], flags: list[bool]) -> list[Array
     given = {wider.get(v, v): value for v, value in zip(node.inputs, values, strict=True)}
     outputs = vectorize_graph(node.outputs, wider)
     for new in toposort(outputs, blockers=list(given)):
-        if isinstance(new.op, Blockwise) and not (
-            new.op.gufunc_spec or getattr(new.op.core_op, "gufunc_spec", None)
-        ):
+        if isinstance(new.op, Blockwise) and not (new.op.gufunc_spec or getattr(new.op.core_op, "gufunc_spec", None)):
             return None
     results = evaluate(outputs, given)
     return results if all(np.ndim(x) > v.ndim for x, v in zip(results, node.outputs, strict=True)) else None

@@ -82,9 +82,7 @@ def _geometric(y: Array, fixed: Callable[[Variable], Array], p: Variable) -> For
     return _tosses(y, p, 1.0, y - 1, predictive=lambda a, b: stats.betanbinom(1, a, b, loc=1))
 
 
-def _negative_binomial(
-    y: Array, fixed: Callable[[Variable], Array], successes: Variable, p: Variable
-) -> Form:
+def _negative_binomial(y: Array, fixed: Callable[[Variable], Array], successes: Variable, p: Variable) -> Form:
     n = fixed(successes)
     return _tosses(
         y,
@@ -92,16 +90,13 @@ def _negative_binomial(
         n,
         y,
         constant=lambda: -np.log(n + y) - special.betaln(n, y + 1),
-        predictive=lambda a, b: (
-            stats.betanbinom(_single(n).astype(int), a, b) if (n % 1 == 0).all() else None
-        ),
+        predictive=lambda a, b: stats.betanbinom(_single(n).astype(int), a, b) if (n % 1 == 0).all() else None,
     )
 
 
 def _categorical(y: Array, fixed: Callable[[Variable], Array], p: Variable) -> Form:
     rows = [
-        0 if length == 1 else np.indices(y.shape, sparse=True)[axis]
-        for axis, length in enumerate(p.type.shape[:-1])
+        0 if length == 1 else np.indices(y.shape, sparse=True)[axis] for axis, length in enumerate(p.type.shape[:-1])
     ]
     chosen = p[(*rows, y.astype(int))] if y.ndim else p[int(y)]
     # The second power adds nothing to the sum. It brings every category's weight to the predictive.
@@ -111,9 +106,7 @@ def _categorical(y: Array, fixed: Callable[[Variable], Array], p: Variable) -> F
 def _next_category(_: Array, weights: Array) -> Any:
     if weights.size != weights.shape[-1]:
         return None
-    return stats.rv_discrete(
-        name="categorical", values=(np.arange(weights.size), weights.ravel() / weights.sum())
-    )()
+    return stats.rv_discrete(name="categorical", values=(np.arange(weights.size), weights.ravel() / weights.sum()))()
 
 
 def _multinomial(y: Array, fixed: Callable[[Variable], Array], trials: Variable, p: Variable) -> Form:
@@ -144,14 +137,10 @@ def _poisson(y: Array, fixed: Callable[[Variable], Array], mean: Variable) -> Fo
 
 
 def _exponential(y: Array, fixed: Callable[[Variable], Array], scale: Variable) -> Form:
-    return Form(
-        y.shape, [Power(1 / scale, 1.0, y)], predictive=lambda shape, rate: stats.lomax(shape, scale=rate)
-    )
+    return Form(y.shape, [Power(1 / scale, 1.0, y)], predictive=lambda shape, rate: stats.lomax(shape, scale=rate))
 
 
-def _gamma_like(
-    y: Array, fixed: Callable[[Variable], Array], alpha: Variable, rate: Variable, sign: int
-) -> Form:
+def _gamma_like(y: Array, fixed: Callable[[Variable], Array], alpha: Variable, rate: Variable, sign: int) -> Form:
     """Gamma data (sign 1), or their reciprocals (sign −1)."""
     try:
         a = fixed(alpha)
@@ -211,9 +200,7 @@ def _log_normal(y: Array, fixed: Callable[[Variable], Array], mean: Variable, sd
     def predictive(df: Array, loc: Array, scale: Array) -> Any:
         return stats.lognorm(scale, scale=np.exp(loc)) if np.isinf(df).all() else None
 
-    return Form(
-        y.shape, gaussian=Gaussian(np.log(y), mean, sd), constant=lambda: -np.log(y), predictive=predictive
-    )
+    return Form(y.shape, gaussian=Gaussian(np.log(y), mean, sd), constant=lambda: -np.log(y), predictive=predictive)
 
 
 def _single(array: Array) -> Array:

@@ -51,9 +51,7 @@ def observation_density(
     return np.exp(np.column_stack(declared.evaluate_natural([graph[index] for graph in graphs], points)))
 
 
-def simulate(
-    declared: Declared, rng: np.random.Generator, fixed: Points | None = None
-) -> tuple[Points, Points]:
+def simulate(declared: Declared, rng: np.random.Generator, fixed: Points | None = None) -> tuple[Points, Points]:
     """One draw of the free variables from the prior (except those `fixed`), and of the data given them."""
     rvs = [variable.rv for variable in declared.variables]
     for variable in declared.free:
@@ -77,18 +75,13 @@ def replicate(declared: Declared, draws: Points, rng: np.random.Generator, resiz
     """New data for each row of posterior draws. With `resize` their shape follows the predictors, not the old data."""
     count = max((len(values) for values in draws.values()), default=2000)
     if not all(isinstance(o.rv.owner.op, RandomVariable) for o in declared.observed):
-        rows = [
-            simulate(declared, rng, {name: values[i] for name, values in draws.items()})[1]
-            for i in range(count)
-        ]
+        rows = [simulate(declared, rng, {name: values[i] for name, values in draws.items()})[1] for i in range(count)]
         return {o.name: np.stack([row[o.name] for row in rows]) for o in declared.observed}
     replicates = {}
     for observed in declared.observed:
         op = observed.rv.owner.op
         values = declared.evaluate_natural(declared.in_natural(parameters(observed.rv)), draws)
-        batches = [
-            value.shape[: value.ndim - core] for value, core in zip(values, op.ndims_params, strict=True)
-        ]
+        batches = [value.shape[: value.ndim - core] for value, core in zip(values, op.ndims_params, strict=True)]
         old = observed.data.shape[: observed.data.ndim - op.ndim_supp]
         size = np.broadcast_shapes((count, *[1] * len(old)), *batches, *([] if resize else [old]))
         rv = op.make_node(observed.rv.owner.inputs[0], size, *values).default_output()

@@ -87,11 +87,7 @@ class _Reducer:
             return one, x
         if kind is ps.Sign:
             return one, pt.sign(self._peel(x.owner.inputs[0])[1])
-        if (
-            kind is ps.Pow
-            and x.owner.inputs[1] not in self.varying
-            and self.state[x.owner.inputs[1]].size == 1
-        ):
+        if kind is ps.Pow and x.owner.inputs[1] not in self.varying and self.state[x.owner.inputs[1]].size == 1:
             factor, rest = self._peel(x.owner.inputs[0])
             return factor ** self.state[x.owner.inputs[1]], rest ** x.owner.inputs[1]
         if kind in (ps.Mul, ps.TrueDiv, ps.Reciprocal, ps.Sqrt, ps.Abs, ps.Identity):
@@ -99,9 +95,7 @@ class _Reducer:
             if all((factor > 0).all() for factor in factors):
                 holders = [pt.tensor(shape=(None,) * x.ndim) for _ in factors]
                 padded = [f.reshape((1,) * (x.ndim - f.ndim) + f.shape) for f in factors]
-                return evaluate([x.owner.op(*holders)], dict(zip(holders, padded, strict=True)))[
-                    0
-                ], x.owner.op(*rests)
+                return evaluate([x.owner.op(*holders)], dict(zip(holders, padded, strict=True)))[0], x.owner.op(*rests)
         return one, x
 
     def _split(self, x: Variable) -> tuple[Array, Variable]:
@@ -124,26 +118,17 @@ class _Reducer:
         if node and isinstance(node.op, Elemwise):
             return node.op(*(self._pick(v, index, keep) for v in node.inputs))
         if node is None or not self.varying.isdisjoint(node.inputs[1:]):
-            if (
-                node
-                and isinstance(node.op, Dot)
-                and node.inputs[0] not in self.varying
-                and shape[1:] in ((), (1,))
-            ):
+            if node and isinstance(node.op, Dot) and node.inputs[0] not in self.varying and shape[1:] in ((), (1,)):
                 return (keep(self.state[node.inputs[0]][index[0]]) @ node.inputs[1]).ravel()
         elif isinstance(node.op, DimShuffle | Subtensor | AdvancedSubtensor):
             source = self.state[node.inputs[0]]
             numbered = np.arange(source.size, dtype=float).reshape(source.shape)
             positions = evaluate([x], {v: self.state[v] for v in node.inputs} | {node.inputs[0]: numbered})[0]
-            return self._pick(
-                node.inputs[0], np.unravel_index(positions[index].astype(int), source.shape), keep
-            )
+            return self._pick(node.inputs[0], np.unravel_index(positions[index].astype(int), source.shape), keep)
         raise _IrreducibleError
 
-    def _group(
-        self, *graphs: Variable
-    ) -> tuple[Callable[[Array], Array], Callable[[Array], Array], list[Variable]]:
-        """Pool the observations that share these parameters: a sum by group, its inverse, and the groups' parameters."""
+    def _group(self, *graphs: Variable) -> tuple[Callable[[Array], Array], Callable[[Array], Array], list[Variable]]:
+        """Pool observations that share these parameters: a sum by group, its inverse, and the groups' parameters."""
         shape = np.broadcast_shapes((1,) * len(self.shape), *(self.state[x].shape for x in graphs))
         if prod(shape) == 1:
             pooled = [x.reshape((1,)) for x in graphs]
@@ -233,9 +218,7 @@ class _Reducer:
 
         def at(coefficients: Array) -> Array:
             pieces = np.split(coefficients, np.cumsum(sizes)[:-1])
-            values = {
-                v: piece.reshape(self.state[v].shape) for v, piece in zip(frontier, pieces, strict=True)
-            }
+            values = {v: piece.reshape(self.state[v].shape) for v, piece in zip(frontier, pieces, strict=True)}
             return np.broadcast_to(evaluate([mean], fixed | values)[0], self.shape)
 
         design = np.array([(at(HUGE * unit) * (scale / HUGE)).ravel() for unit in np.eye(sum(sizes))]).T

@@ -34,9 +34,7 @@ def _unconstrained(declared: Declared, element: Element, values: Array) -> Array
         return values
     inputs = free.rv.owner.inputs
     ends = [
-        evaluate([free.transform.backward(pt.full(free.shape, end), *inputs)], declared.given)[0][
-            element.index
-        ]
+        evaluate([free.transform.backward(pt.full(free.shape, end), *inputs)], declared.given)[0][element.index]
         for end in (-745.0, 709.0)
     ]
     mapped = [
@@ -52,11 +50,7 @@ def can_restrict(declared: Declared, inequalities: list[Inequality]) -> bool:
         elements = [side for side in pair if isinstance(side, Element)]
         for free in (element.free for element in elements):
             bounds_vary = free.transform_names == ["interval"] and declared.parents(free.rv)
-            if (
-                free.is_discrete
-                or bounds_vary
-                or free.transform_names not in ([], ["log"], ["logodds"], ["interval"])
-            ):
+            if free.is_discrete or bounds_vary or free.transform_names not in ([], ["log"], ["logodds"], ["interval"]):
                 return False
         tests = [_unconstrained(declared, element, np.array([-2.5, 0.3, 0.6, 7.0])) for element in elements]
         if len(tests) == 2 and not np.array_equal(tests[0], tests[1]):
@@ -69,9 +63,7 @@ def can_restrict(declared: Declared, inequalities: list[Inequality]) -> bool:
 def restricted(density: Density, inequalities: list[Inequality]) -> Density:
     """Each element in turn is mapped onto the interval that the constants and those before it leave."""
     declared = density.declared
-    elements = list(
-        dict.fromkeys(side for pair in inequalities for side in pair if isinstance(side, Element))
-    )
+    elements = list(dict.fromkeys(side for pair in inequalities for side in pair if isinstance(side, Element)))
     count = len(elements)
     below, low, high = np.zeros((count, count), bool), np.full(count, -np.inf), np.full(count, np.inf)
     for less, more in inequalities:
@@ -95,12 +87,8 @@ def restricted(density: Density, inequalities: list[Inequality]) -> Density:
     old, log_jacobian = dict(new), pt.zeros(())
     placed: list[Variable] = []
     for k, element in enumerate(elements):
-        lows = [declared.new_input(low[k])] * bool(low[k] > -np.inf) + [
-            placed[j] for j in range(k) if below[j, k]
-        ]
-        highs = [declared.new_input(high[k])] * bool(high[k] < np.inf) + [
-            placed[j] for j in range(k) if below[k, j]
-        ]
+        lows = [declared.new_input(low[k])] * bool(low[k] > -np.inf) + [placed[j] for j in range(k) if below[j, k]]
+        highs = [declared.new_input(high[k])] * bool(high[k] < np.inf) + [placed[j] for j in range(k) if below[k, j]]
         value, jacobian = _onto(
             new[element.free.value][element.index],
             pt.max(pt.stack(lows)) if lows else None,

@@ -78,7 +78,5 @@ def stabilise(outputs: Sequence[Variable]) -> list[Variable]:
         if new is not None and new.type.broadcastable == output.type.broadcastable:
             memo[output] = new.astype(output.dtype)
         elif any(v in memo for v in node.inputs):
-            memo.update(
-                zip(node.outputs, node.clone_with_new_inputs(inputs, strict=False).outputs, strict=True)
-            )
+            memo.update(zip(node.outputs, node.clone_with_new_inputs(inputs, strict=False).outputs, strict=True))
     return [memo.get(output, output) for output in outputs]

@@ -65,18 +65,14 @@ class Structure:
         is_length = isinstance(consumer.op, Alloc) and variable is not consumer.inputs[0] and value != 1
         if isinstance(variable.type, pt.TensorType) and (is_data or is_length or value.size > 1):
             # Other integers are shapes and axes, which the compiler must see.
-            is_number = (
-                is_length or variable.dtype.startswith("float") or isinstance(consumer.op, _TAKE_ANY_ARRAY)
-            )
+            is_number = is_length or variable.dtype.startswith("float") or isinstance(consumer.op, _TAKE_ANY_ARRAY)
             if is_number or (is_data and variable.dtype == "bool"):
                 slot = pt.TensorType(variable.dtype, [1 if n == 1 else None for n in variable.type.shape])()
                 self._stand_ins[variable] = slot
                 self._slots.append(slot)
                 self.arrays.append(np.array(value, variable.dtype, order="C"))
                 return "slot", len(self._slots), slot.type
-        self._stand_ins[variable] = variable.type.make_constant(
-            value.copy() if hasattr(value, "copy") else value
-        )
+        self._stand_ins[variable] = variable.type.make_constant(value.copy() if hasattr(value, "copy") else value)
         if sparse.issparse(value):
             content: Hashable = (
                 value.shape,

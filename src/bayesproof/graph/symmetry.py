@@ -36,9 +36,7 @@ type Move = tuple[tuple[Free, ...], sparse.csr_array]
 
 def wrap(density: Density, rows: Array) -> Folded:
     """The density on one turn of each angle."""
-    angles = [
-        np.arange(len(rows[0]))[density.slices[f]] for f in density.free if "circular" in f.transform_names
-    ]
+    angles = [np.arange(len(rows[0]))[density.slices[f]] for f in density.free if "circular" in f.transform_names]
     return wrap_angles(density.target(rows[0]), np.concatenate([np.empty(0, int), *angles]), rows)
 
 
@@ -71,9 +69,7 @@ def fold(density: Density, draws: Array) -> Folded:
     touched = {free for candidate in chosen for free in candidate.touched}
     listed = ", ".join(f"`{name}`" for name in sorted(free.name for free in touched))
     if group and not any(_is_labelled(free, [c.matrix for c in chosen], density) for free in touched):
-        return fold_group(
-            folded, group, rows, not near, f"All {len(group)} labellings of {listed} were counted."
-        )
+        return fold_group(folded, group, rows, not near, f"All {len(group)} labellings of {listed} were counted.")
     if any((distance(c.matrix) > 1.5).any() for c in chosen):
         raise UnsupportedModelError(
             f"The posterior has more relabellings of {listed} than can be summed, and the chains do not visit them "
@@ -91,9 +87,7 @@ class _Candidate:
     is_exact: bool
 
 
-def _candidates(
-    moves: dict[tuple[int, int], list[Move]], target: Target, halves: list[Array]
-) -> Iterator[_Candidate]:
+def _candidates(moves: dict[tuple[int, int], list[Move]], target: Target, halves: list[Array]) -> Iterator[_Candidate]:
     """The combinations of moves under which the density stays anywhere near the same."""
     probes = np.vstack([half[np.linspace(0, len(half) - 1, 12).astype(int)] for half in halves])
     base = target.evaluate(probes)[0]
@@ -115,17 +109,13 @@ def _is_labelled(free: Free, generators: list[sparse.csr_array], density: Densit
     block = density.slices[free]
     long_axes = [axis for axis, length in enumerate(free.shape) if length > MAX_COMPONENTS]
     swaps = [_swap_within(free, axis, i, j) for axis in long_axes for i, j in _pairs(free.shape[axis])]
-    return any(
-        swap is not None and abs(g[block, block] - swap).max() < 1e-9 for g in generators for swap in swaps
-    )
+    return any(swap is not None and abs(g[block, block] - swap).max() < 1e-9 for g in generators for swap in swaps)
 
 
 def _mixture_parameters(density: Density) -> set[Free]:
     declared = density.declared
     summed = {f for f in declared.free if f.is_discrete and f not in density.free}
-    mixtures = [
-        o.rv for o in declared.observed if family(o.rv) == "Mixture" or summed & set(declared.parents(o.rv))
-    ]
+    mixtures = [o.rv for o in declared.observed if family(o.rv) == "Mixture" or summed & set(declared.parents(o.rv))]
     return {parent for rv in mixtures for parent in declared.parents(rv)}
 
 
@@ -141,9 +131,7 @@ def _moves(density: Density, mixed: set[Free]) -> dict[tuple[int, int], list[Mov
         inside = np.concatenate([np.arange(size)[density.slices[f]] for f in variables])
         outside, entries = np.setdiff1d(np.arange(size), inside), sparse.coo_array(block)
         index = np.append(inside[entries.row], outside), np.append(inside[entries.col], outside)
-        return variables, sparse.csr_array(
-            (np.append(entries.data, np.ones(len(outside))), index), (size, size)
-        )
+        return variables, sparse.csr_array((np.append(entries.data, np.ones(len(outside))), index), (size, size))
 
     alike = defaultdict(list)
     # What the data bear on comes first, as only so many combinations are tried.
@@ -158,9 +146,7 @@ def _moves(density: Density, mixed: set[Free]) -> dict[tuple[int, int], list[Mov
         for key in (stem, None):
             alike[family(free.rv), free.shape, tuple(free.transform_names), key].append(free)
     for members in (
-        dict.fromkeys(tuple(group) for group in alike.values())
-        if mixed or density.declared.potentials
-        else ()
+        dict.fromkeys(tuple(group) for group in alike.values()) if mixed or density.declared.potentials else ()
     ):
         for i, j in _pairs(len(members)):
             exchange = sparse.kron([[0, 1], [1, 0]], sparse.eye_array(prod(members[0].value_shape)))
@@ -173,9 +159,7 @@ def _swap_within(free: Free, axis: int, i: int, j: int) -> sparse.sparray | None
     order = np.arange(free.shape[axis])
     order[[i, j]] = j, i
     is_last = axis == len(free.shape) - 1
-    on_last_axis = (
-        free.transform_names in (["simplex"], ["zerosum"]) and free.shape[:-1] == free.value_shape[:-1]
-    )
+    on_last_axis = free.transform_names in (["simplex"], ["zerosum"]) and free.shape[:-1] == free.value_shape[:-1]
     if set(free.transform_names) <= _ELEMENTWISE or (on_last_axis and not is_last):
         index = np.arange(prod(free.value_shape)).reshape(free.value_shape).take(order, axis).ravel()
         return sparse.csr_array((np.ones(len(index)), (np.arange(len(index)), index)))

@@ -21,7 +21,8 @@ _SETTINGS = {
     "text.parse_math": False,
     "axes.formatter.use_mathtext": False,
 }
-GREY = "0.45"
+# The style's first colours by value: "C0" would be looked up when a figure is shown, outside the style.
+BLUE, RED, GREY = "#36acc6", "#f66d7f", "0.45"
 
 
 def styled[**P](draw: Callable[P, Figure]) -> Callable[P, Figure]:

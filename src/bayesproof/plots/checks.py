@@ -9,7 +9,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from bayesproof.errors import InputError
-from bayesproof.plots._canvas import GREY, panels, styled
+from bayesproof.plots._canvas import BLUE, GREY, RED, panels, styled
 from bayesproof.results import Evidence
 from bayesproof.verification.report import Report
 
@@ -23,7 +23,7 @@ def overlap(evidence: Evidence) -> Figure:
         )
     histogram = evidence.diagnostics["log_ratio_histogram"]
     figure, (axes,) = panels(1, height=3.2)
-    for key, label, colour in (("proposal", "proposal points", "C0"), ("draws", "posterior draws", "C1")):
+    for key, label, colour in (("proposal", "proposal points", BLUE), ("draws", "posterior draws", RED)):
         axes.stairs(histogram[key], histogram["edges"], fill=True, alpha=0.5, label=label, color=colour)
     axes.set(
         xlabel="log (posterior / proposal)",
@@ -51,9 +51,7 @@ def report(result: Report, kind: str | None = None) -> Figure:
     if kind == "checks":
         return _checks(result)
     if kind == "ranks":
-        ranks = xr.Dataset(
-            {name: (("chain", "draw"), [values]) for name, values in result.curves["ranks"].items()}
-        )
+        ranks = xr.Dataset({name: (("chain", "draw"), [values]) for name, values in result.curves["ranks"].items()})
         size = 3.8 * min(3, len(ranks)), 3.0 * -(-len(ranks) // 3)
         found = az.plot_ecdf_pit(
             xr.DataTree.from_dict({"prior_sbc": ranks}),
@@ -71,9 +69,7 @@ def _ecdf(curves: Mapping[str, Any]) -> Figure:
     for axes, (name, curve) in zip(grid, curves["marginals"].items(), strict=True):
         levels = np.array(curve["levels"])
         band = 3.5 * np.sqrt(levels * (1 - levels) / curve["ess"])
-        axes.fill_between(
-            levels, -band, band, color=GREY, alpha=0.2, linewidth=0, label="3.5 standard errors"
-        )
+        axes.fill_between(levels, -band, band, color=GREY, alpha=0.2, linewidth=0, label="3.5 standard errors")
         axes.plot(levels, np.array(curve["ecdf"]) - levels)
         axes.set(title=name, xlabel="claimed CDF", ylabel="ECDF − CDF")
     grid[0].legend(loc="lower center")
@@ -96,7 +92,7 @@ def _checks(result: Report) -> Figure:
     )
     worst = table.groupby("check", sort=False)["share"].max()
     figure, (axes,) = panels(1, height=1.2 + 0.28 * len(worst))
-    axes.barh(worst.index, worst, color=np.where(worst > 1, "C1", "C0"))
+    axes.barh(worst.index, worst, color=np.where(worst > 1, RED, BLUE))
     axes.axvline(1, color=GREY, linestyle="--")
     axes.invert_yaxis()
     axes.set_xlabel("largest difference, as a share of the limit")
@@ -114,9 +110,7 @@ def _choices(curves: Mapping[str, Any]) -> Figure:
         for name, c in choices.items()
     }
     observed = {name: ("simulation", np.array(c["true"], int)) for name, c in choices.items()}
-    tree = xr.DataTree.from_dict(
-        {"posterior_predictive": xr.Dataset(predicted), "observed_data": xr.Dataset(observed)}
-    )
+    tree = xr.DataTree.from_dict({"posterior_predictive": xr.Dataset(predicted), "observed_data": xr.Dataset(observed)})
     found = az.plot_ppc_pava(tree, backend="matplotlib", figure_kwargs={"figsize": (4.5 * len(choices), 3.6)})
     figure = found.viz["figure"].item()
     for axes in figure.axes:

@@ -16,7 +16,7 @@ from bayesproof.graph.distributions import as_distribution, prior_distribution
 from bayesproof.graph.draws import from_tree
 from bayesproof.graph.predictive import replicate
 from bayesproof.inputs import Array
-from bayesproof.plots._canvas import GREY, panels, styled
+from bayesproof.plots._canvas import BLUE, GREY, RED, panels, styled
 from bayesproof.solution import Solution
 
 MAX_PANELS = 9
@@ -35,19 +35,13 @@ def _histogram(axes: Any, values: Array, span: Any = None, **style: Any) -> Arra
     """Returns the points at which to draw a curve over it."""
     low, high = np.quantile(values, [0.003, 0.997]) if span is None else span
     is_discrete = values.dtype.kind != "f" and high - low < 80
-    edges = (
-        np.arange(np.floor(low) - 0.5, high + 1)
-        if is_discrete
-        else np.linspace(low, max(high, low + 1e-12), 36)
-    )
+    edges = np.arange(np.floor(low) - 0.5, high + 1) if is_discrete else np.linspace(low, max(high, low + 1e-12), 36)
     axes.stairs(np.histogram(values, edges)[0] / len(values) / np.diff(edges), edges, **style)
     axes.set_yticks([])
     return edges[:-1] + 0.5 if is_discrete else np.linspace(edges[0], edges[-1], 200)
 
 
-def _curve(
-    axes: Any, distribution: Any, x: Array, shape: tuple[int, ...], element: int, **style: Any
-) -> None:
+def _curve(axes: Any, distribution: Any, x: Array, shape: tuple[int, ...], element: int, **style: Any) -> None:
     is_discrete = hasattr(distribution, "pmf")
     x = np.unique(np.round(x)) if is_discrete else x
     with np.errstate(all="ignore"):
@@ -66,15 +60,11 @@ def posterior(model: Any = None, idata: xr.DataTree | None = None, random_seed: 
     declared = fit.declared
     if not declared.free:
         raise InputError("The model has no free variable to plot.")
-    draws = (
-        fit.draws[0]
-        if idata is None
-        else declared.constrain(from_tree(declared, idata).reshape(-1, declared.size))
-    )
+    draws = fit.draws[0] if idata is None else declared.constrain(from_tree(declared, idata).reshape(-1, declared.size))
     elements, free = _elements(draws), {f.name: f for f in declared.free}
     figure, grid = panels(len(elements))
     for axes, (label, name, k, values) in zip(grid, elements, strict=True):
-        x = _histogram(axes, values, fill=True, color="C0", alpha=0.45, label="draws")
+        x = _histogram(axes, values, fill=True, color=BLUE, alpha=0.45, label="draws")
         top = 1.25 * axes.get_ylim()[1]
         if fit.exact:
             _curve(
@@ -94,9 +84,7 @@ def posterior(model: Any = None, idata: xr.DataTree | None = None, random_seed: 
 
 
 @styled
-def predictive(
-    model: Any = None, idata: xr.DataTree | None = None, random_seed: inputs.Seed = None
-) -> Figure:
+def predictive(model: Any = None, idata: xr.DataTree | None = None, random_seed: inputs.Seed = None) -> Figure:
     """The posterior predictive of each observed variable, pooled over its observations, with the data beneath."""
     fit = Posterior(model, idata, inputs.generator(random_seed), progressbar=True)
     observed = [o for o in fit.declared.observed if o.data.size][:MAX_PANELS]
@@ -115,7 +103,7 @@ def predictive(
             values,
             (min(low, o.data.min()), max(high, o.data.max())),
             fill=True,
-            color="C0",
+            color=BLUE,
             alpha=0.45,
             label="simulated",
         )
@@ -123,7 +111,7 @@ def predictive(
         if known is not None and hasattr(known, "dist") and not np.ndim(known.support()[0]):
             _curve(axes, known, x, (), 0, color="k", label="exact")
         shown = o.data.ravel()[:: 1 + o.data.size // 500]
-        axes.plot(shown, np.zeros(len(shown)), "|", color="C1", ms=16, mew=2, label="data", clip_on=False)
+        axes.plot(shown, np.zeros(len(shown)), "|", color=RED, ms=16, mew=2, label="data", clip_on=False)
         axes.set_xlabel(o.name)
     grid[0].legend()
     return figure
@@ -163,7 +151,7 @@ def prior_swap(result: PriorSwap) -> Figure:
     for axes, name in zip(grid, series["original"], strict=True):
         present = {label: values[name] for label, values in series.items() if name in values}
         span = np.quantile(np.concatenate(list(present.values())), [0.003, 0.997])
-        for (label, values), colour in zip(present.items(), ("C0", "C1"), strict=False):
+        for (label, values), colour in zip(present.items(), (BLUE, RED), strict=False):
             _histogram(axes, values, span, fill=True, alpha=0.45, color=colour, label=f"{label} prior")
         axes.set_xlabel(name)
     grid[0].legend()

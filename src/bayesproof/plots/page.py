@@ -18,7 +18,8 @@ _PAGE = """<!doctype html>
 <title>bayesproof verification</title>
 <style>
 body {{ font: 15px/1.45 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem; color: #222; }}
-table {{ border-collapse: collapse; display: block; overflow-x: auto; font-variant-numeric: tabular-nums; margin: 1rem 0; }}
+table {{ border-collapse: collapse; display: block; overflow-x: auto;
+  font-variant-numeric: tabular-nums; margin: 1rem 0; }}
 th, td {{ padding: .2rem .7rem; text-align: right; border-bottom: 1px solid #ddd; white-space: nowrap; }}
 th:first-child, td:first-child {{ text-align: left; }}
 summary {{ cursor: pointer; font-weight: 600; padding: .3rem 0; }}
@@ -35,9 +36,7 @@ def _image(report: Report) -> str:
     figure = checks.report(report, kind)
     figure.savefig(buffer, format="png")
     plt.close(figure)
-    return (
-        f'<img alt="{kind} plot" src="data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}">'
-    )
+    return f'<img alt="{kind} plot" src="data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}">'
 
 
 def write_page(outcomes: Mapping[str, Any], path: str | Path | None) -> str:
@@ -54,7 +53,8 @@ def write_page(outcomes: Mapping[str, Any], path: str | Path | None) -> str:
         )
         state = " open" if verdict != "pass" or len(outcomes) == 1 else ""
         sections.append(
-            f'<details{state}><summary>{escape(name)}: <span class="{verdict}">{verdict}</span></summary>{content}</details>'
+            f'<details{state}><summary>{escape(name)}: <span class="{verdict}">{verdict}</span></summary>'
+            f"{content}</details>"
         )
     page = _PAGE.format(body="\n".join(sections))
     if path is not None:

@@ -14,7 +14,7 @@ from bayesproof.conjugate import polynomial_design
 from bayesproof.errors import InputError
 from bayesproof.estimators import SamplingDistribution, occam_coin
 from bayesproof.inputs import Array
-from bayesproof.plots._canvas import GREY, log_axis, panels, styled
+from bayesproof.plots._canvas import BLUE, GREY, RED, log_axis, panels, styled
 
 
 @styled
@@ -54,10 +54,10 @@ def polynomial_fits(
         low, middle, high = np.quantile(
             weights @ polynomial_design(grid, weights.shape[1] - 1).T, [0.025, 0.5, 0.975], axis=0
         )
-        axes.fill_between(grid, low, high, alpha=0.3, linewidth=0, color="C0")
-        axes.plot(grid, middle, color="C0", label="fit")
+        axes.fill_between(grid, low, high, alpha=0.3, linewidth=0, color=BLUE)
+        axes.plot(grid, middle, color=BLUE, label="fit")
         if truth:
-            axes.plot(grid, truth(grid), color="C1", linestyle="--", label="truth")
+            axes.plot(grid, truth(grid), color=RED, linestyle="--", label="truth")
         axes.plot(points, inputs.finite("y", y), "o", color="k", ms=3)
         axes.set(title=f"{name}: p = {table.loc[name, 'probability']:.2f}", xlabel="x")
     all_axes[0].legend()
@@ -86,7 +86,7 @@ def occam(result: Occam) -> Figure:
         ["fit", "Occam penalty", "log evidence"],
         [result.fit, -result.penalty, result.fit - result.penalty],
         left=[0, result.fit, 0],
-        color=["C0", "C1", GREY],
+        color=[BLUE, RED, GREY],
     )
     axes.bar_label(bars, fmt="{:.3g}", label_type="center")
     axes.invert_yaxis()
@@ -102,9 +102,7 @@ def sensitivity(result: Sensitivity) -> Figure:
     figure, grid = panels(1 + len(means), width=4.6, height=3.2)
     has_rival = "log_bayes_factor" in table
     y, error = (
-        (table["log_bayes_factor"], table["log_bayes_factor_se"])
-        if has_rival
-        else (table["log_evidence"], table["se"])
+        (table["log_bayes_factor"], table["log_bayes_factor_se"]) if has_rival else (table["log_evidence"], table["se"])
     )
     is_plain = has_rival and y.abs().max() < 7 and y.max() < 3.5
     shown = np.exp if is_plain else np.asarray
@@ -118,11 +116,10 @@ def sensitivity(result: Sensitivity) -> Figure:
             [result.optimum],
             [shown(result.maximum)],
             "o",
-            color="C1",
-            label=f"maximum at {result.optimum:.3g}",
+            color=RED,
         )
         grid[0].plot(result.crossings, shown(np.zeros(len(result.crossings))), "x", color="k")
-        grid[0].legend()
+        grid[0].set_title(f"maximum at {result.optimum:.3g}")
     for column in means:
         mean, sd = table[column], table[column.removesuffix("mean") + "sd"]
         grid[1].plot(x, mean)

@@ -76,9 +76,7 @@ def calibrate(
     if len(done) < 10:
         raise errors[0]
     tests, curves = _choice_tests(list(model), done) if isinstance(model, Mapping) else _rank_tests(done)
-    failures = (
-        [f"{len(errors)} of {count} fits failed, and are left out. The first: {errors[0]}"] if errors else []
-    )
+    failures = [f"{len(errors)} of {count} fits failed, and are left out. The first: {errors[0]}"] if errors else []
     is_doubtful = len(errors) > _TOLERATED_FAILURES * count
     return Report.of(
         sampled.judge(tests, rate),
@@ -106,37 +104,28 @@ def _one_rank(model: pm.Model, source: pm.Model, rng: np.random.Generator) -> di
     declared = Declared(with_data(model, data))
     idata = sample_declared(declared, Settings(draws=500, chains=2), rng, progressbar=False, retry=False)
     # Thinned, as correlated draws would pile the ranks up at the ends.
-    draws = declared.constrain(
-        from_tree(declared, idata).reshape(-1, declared.size)[:: 1000 // _RANKS][: _RANKS - 1]
-    )
+    draws = declared.constrain(from_tree(declared, idata).reshape(-1, declared.size)[:: 1000 // _RANKS][: _RANKS - 1])
     if missing := draws.keys() - truth.keys():
         raise InputError(f"`simulate_from` lacks the variable `{min(missing)}`.")
     both: Points = {name: np.concatenate([truth[name][None], values]) for name, values in draws.items()}
     columns = {
         label: column
         for f in declared.free
-        for label, column in zip(
-            element_names(f.name, f.shape), both[f.name].reshape(_RANKS, -1).T, strict=True
-        )
+        for label, column in zip(element_names(f.name, f.shape), both[f.name].reshape(_RANKS, -1).T, strict=True)
     }
     # Parameters' ranks alone would pass a fit that ignored the data.
     columns["log likelihood"] = np.sum(
         declared.evaluate_natural([declared.natural_terms[o.name].sum() for o in declared.observed], both),
         axis=0,
     )
-    return {
-        name: ((v[1:] < v[0]).sum() + rng.random() * (v == v[0]).sum()) / _RANKS
-        for name, v in columns.items()
-    }
+    return {name: ((v[1:] < v[0]).sum() + rng.random() * (v == v[0]).sum()) / _RANKS for name, v in columns.items()}
 
 
 def _rank_tests(results: list[dict[str, float]]) -> tuple[list[sampled.Tests], dict[str, Any]]:
     names, ranks = list(results[0]), np.array([list(result.values()) for result in results])
     count, gaps = len(ranks), stats.kstest(ranks, "uniform").statistic
     tests = [
-        sampled.Tests(
-            "mean rank", names, 0.5, ranks.mean(0), (12 * count) ** -0.5, np.inf, against="simulations"
-        ),
+        sampled.Tests("mean rank", names, 0.5, ranks.mean(0), (12 * count) ** -0.5, np.inf, against="simulations"),
         sampled.Tests(
             "spread of ranks",
             names,
@@ -167,15 +156,11 @@ def _one_choice(
     data, logs = simulate(Declared(sources[chosen]), rng)[1], []
     for model in models:
         declared = Declared(with_data(model, data))
-        logs.append(
-            evidence_of(declared, audit(declared, None), None, "auto", Options(effort=0.05), rng).log_evidence
-        )
+        logs.append(evidence_of(declared, audit(declared, None), None, "auto", Options(effort=0.05), rng).log_evidence)
     return chosen, special.softmax(np.log(weights) + logs)
 
 
-def _choice_tests(
-    names: list[str], results: list[tuple[int, Array]]
-) -> tuple[list[sampled.Tests], dict[str, Any]]:
+def _choice_tests(names: list[str], results: list[tuple[int, Array]]) -> tuple[list[sampled.Tests], dict[str, Any]]:
     """Given its stated probability p, a model is the true one with probability p, whatever else p is weighted by."""
     probability = np.array([p for _, p in results])
     came_true = np.array([chosen for chosen, _ in results])[:, None] == np.arange(len(names))
@@ -200,7 +185,6 @@ def _choice_tests(
     shown = range(1 if len(names) == 2 else len(names))
     return tests, {
         "choices": {
-            names[k]: {"probability": probability[:, k].tolist(), "true": came_true[:, k].tolist()}
-            for k in shown
+            names[k]: {"probability": probability[:, k].tolist(), "true": came_true[:, k].tolist()} for k in shown
         }
     }

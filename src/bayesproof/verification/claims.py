@@ -78,13 +78,8 @@ class Claim:
         def named(part: str, shapes: dict[str, tuple[int, ...]]) -> dict[str, Any]:
             given = getattr(solution, part) or {}
             if not isinstance(given, Mapping):
-                raise InputError(
-                    f"The claim's `{part}` must be a dict by variable name, from {list(shapes)}."
-                )
-            given = {
-                name if name in shapes else declared.model.name_for(name): value
-                for name, value in given.items()
-            }
+                raise InputError(f"The claim's `{part}` must be a dict by variable name, from {list(shapes)}.")
+            given = {name if name in shapes else declared.model.name_for(name): value for name, value in given.items()}
             if unknown := [name for name in given if name not in shapes]:
                 raise InputError(
                     f"The claim's `{part}` names `{unknown[0]}`, but the model has only {list(shapes)} there."
@@ -93,9 +88,7 @@ class Claim:
 
         def distributions(part: str, shapes: dict[str, tuple[int, ...]]) -> dict[str, Distribution]:
             given = named(part, shapes).items()
-            claimed = {
-                name: as_distribution(d, name, len(shapes[name]) * (part == "posterior")) for name, d in given
-            }
+            claimed = {name: as_distribution(d, name, len(shapes[name]) * (part == "posterior")) for name, d in given}
             for name, one in claimed.items():
                 if len(one.shape) > len(shapes[name]) or any(
                     a not in (1, b) for a, b in zip(one.shape[::-1], shapes[name][::-1], strict=False)
@@ -111,22 +104,16 @@ class Claim:
             distributions("predictive", observed),
             None
             if evidence is None
-            else float(
-                inputs.with_ndim("log_evidence", np.squeeze(inputs.numbers("log_evidence", evidence)), 0)
-            ),
+            else float(inputs.with_ndim("log_evidence", np.squeeze(inputs.numbers("log_evidence", evidence)), 0)),
             solution.log_density
             if isinstance(solution, ExactSolution)
             else _by_point(solution.log_density, list(free)),
             {
-                name: inputs.aligned(**{name: inputs.numbers(name, v), "the variable": np.empty(free[name])})[
-                    0
-                ]
+                name: inputs.aligned(**{name: inputs.numbers(name, v), "the variable": np.empty(free[name])})[0]
                 for name, v in named("map", free).items()
             },
         )
-        if not (
-            claim.posterior or claim.predictive or claim.log_density or claim.map or evidence is not None
-        ):
+        if not (claim.posterior or claim.predictive or claim.log_density or claim.map or evidence is not None):
             raise InputError("The claim is empty, so there is nothing to check.")
         return claim
 
@@ -142,19 +129,12 @@ def _by_point(function: Callable[..., Any] | None, names: list[str]) -> Callable
         takes_keywords = True
     except TypeError:
         takes_keywords = False
-        if (
-            sum(p.default is p.empty and p.kind is not p.VAR_KEYWORD for p in signature.parameters.values())
-            != 1
-        ):
-            raise InputError(
-                f"The claim's `log_density` must take {names} as keywords, or one dict of them."
-            ) from None
+        if sum(p.default is p.empty and p.kind is not p.VAR_KEYWORD for p in signature.parameters.values()) != 1:
+            raise InputError(f"The claim's `log_density` must take {names} as keywords, or one dict of them.") from None
 
     def at(points: Points) -> Array:
         rows = [dict(zip(points, values, strict=True)) for values in zip(*points.values(), strict=True)]
         with np.errstate(all="ignore"):
-            return np.array(
-                [np.sum(function(**row) if takes_keywords else function(row)) for row in rows], float
-            )
+            return np.array([np.sum(function(**row) if takes_keywords else function(row)) for row in rows], float)
 
     return at

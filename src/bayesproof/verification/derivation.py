@@ -86,9 +86,7 @@ def check_derivation(
                 claim = _call(derive, values)
             except (ArithmeticError, ValueError, IndexError) as error:
                 finding = Finding("formula", None, f"The formula raised {type(error).__name__}: {error}")
-                report = Report(
-                    rows("formula runs", "", np.nan, np.nan, np.nan, np.nan, "identity"), rate, (finding,)
-                )
+                report = Report(rows("formula runs", "", np.nan, np.nan, np.nan, np.nan, "identity"), rate, (finding,))
             else:
                 if claim is None:
                     raise InputError("`derive` must return a `bayesproof.Solution`, but returned None.")
@@ -122,26 +120,18 @@ def _plan(count: int) -> Iterator[tuple[int, bool]]:
 
 def _call(function: Callable[..., Any], values: dict[str, Any]) -> Any:
     """With copies, in case the function works in place."""
-    data, *_ = copies = [
-        np.copy(value) if isinstance(value, np.ndarray) else value for value in values.values()
-    ]
+    data, *_ = copies = [np.copy(value) if isinstance(value, np.ndarray) else value for value in values.values()]
     return function(data, **dict(list(zip(values, copies, strict=True))[1:]))
 
 
-def _generators(
-    build_model: Callable[..., Any], arguments: Mapping[str, Any]
-) -> dict[str, Callable[..., Any] | None]:
+def _generators(build_model: Callable[..., Any], arguments: Mapping[str, Any]) -> dict[str, Callable[..., Any] | None]:
     """By parameter; None for data that are to be simulated."""
     parameters = [
-        p
-        for p in inspect.signature(build_model).parameters.values()
-        if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        p for p in inspect.signature(build_model).parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
     ]
     names = [p.name for p in parameters]
     if not names or arguments.keys() - set(names):
-        raise InputError(
-            f"`build_model` must take the data first, and every name in `arguments`; it takes {names}."
-        )
+        raise InputError(f"`build_model` must take the data first, and every name in `arguments`; it takes {names}.")
     generators: dict[str, Callable[..., Any] | None] = {}
     for p in parameters:
         how, has_default = arguments.get(p.name), p.default is not p.empty
@@ -149,19 +139,13 @@ def _generators(
             if isinstance(how, str) and how not in _KINDS:
                 raise InputError(f"`arguments` has {how!r} for `{p.name}`; the kinds are {list(_KINDS)}.")
             generators[p.name] = (
-                _KINDS[how]
-                if isinstance(how, str)
-                else how
-                if callable(how)
-                else lambda rng, n, value=how: value
+                _KINDS[how] if isinstance(how, str) else how if callable(how) else lambda rng, n, value=how: value
             )
         elif not generators:
             generators[p.name] = None
         elif not has_default or (isinstance(p.default, int | float) and not isinstance(p.default, bool)):
             is_real = p.name.startswith(_REAL_NAMES) or (has_default and p.default <= 0)
-            generators[p.name] = _KINDS[
-                "real" if is_real else "count" if p.name in _COUNT_NAMES else "positive"
-            ]
+            generators[p.name] = _KINDS["real" if is_real else "count" if p.name in _COUNT_NAMES else "positive"]
     return generators
 
 
@@ -174,16 +158,14 @@ def _case(
 ) -> tuple[dict[str, Any], Declared]:
     data_name = next(iter(generators))
     for _ in range(20):
-        values = {
-            name: np.ones(n) if generate is None else generate(rng, n)
-            for name, generate in generators.items()
-        }
+        values = {name: np.ones(n) if generate is None else generate(rng, n) for name, generate in generators.items()}
         declared = Declared(_call(build_model, values))
         if generators[data_name] is not None:
             return values, declared
         if len(declared.observed) != 1 or declared.observed[0].data.shape != (n,):
             raise InputError(
-                f"The data of this model are not one vector, so say how to make them: arguments={{{data_name!r}: lambda rng, n: ...}}."
+                "The data of this model are not one vector, so say how to make them: "
+                f"arguments={{{data_name!r}: lambda rng, n: ...}}."
             )
         try:
             values[data_name] = data = _simulate(declared, is_far, rng)

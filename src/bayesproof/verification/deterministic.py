@@ -84,9 +84,7 @@ def predictive_probes(claimed: Distribution, observed: Observed, count: int = 3)
         if claimed.marginals is not None:
             levels = np.linspace(0, 1, count + 2)[1:-1]
             one = element_of(claimed, shape, element) if claimed.remake and claimed.shape else claimed
-            quantiles = np.array(
-                [np.broadcast_to(one.marginals.ppf(level), shape).flat[element] for level in levels]
-            )
+            quantiles = np.array([np.broadcast_to(one.marginals.ppf(level), shape).flat[element] for level in levels])
             values = np.unique(quantiles) if np.isfinite(quantiles).all() else values
         probes.append((element, values))
     return probes
@@ -100,21 +98,13 @@ def density_of(claimed: Distribution, shape: tuple[int, ...], element: int, valu
         return np.exp([np.broadcast_to(claimed.logpdf(value), shape).flat[element] for value in values])
 
 
-def check_deterministically(
-    truth: Truth, claim: Claim, outcome: Outcome, offset: tuple[float, float] | None
-) -> None:
+def check_deterministically(truth: Truth, claim: Claim, outcome: Outcome, offset: tuple[float, float] | None) -> None:
     declared, rng = truth.declared, np.random.default_rng(0)
     for free in declared.free:
         if free.name in claim.posterior and ("posterior", free.name) not in outcome.settled:
             if truth.exact:
-                _against_exact(
-                    truth, "posterior", free.name, free.shape, claim.posterior[free.name], outcome, rng
-                )
-            elif (
-                not any(f.is_discrete for f in declared.free)
-                and claim.posterior[free.name].marginals
-                and truth.grid
-            ):
+                _against_exact(truth, "posterior", free.name, free.shape, claim.posterior[free.name], outcome, rng)
+            elif not any(f.is_discrete for f in declared.free) and claim.posterior[free.name].marginals and truth.grid:
                 _marginal_against_grid(truth.grid, free, claim.posterior[free.name], outcome)
     for observed in (o for o in declared.observed if o.name in claim.predictive):
         claimed = claim.predictive[observed.name]
@@ -167,13 +157,9 @@ def _against_exact(
         return
     with np.errstate(all="ignore"):
         ours, theirs = (np.reshape(one.logpdf(values), (len(values), -1)) for one in (right, claimed))
-        gaps = np.where(
-            np.isfinite(ours), np.nan_to_num(np.abs(ours - theirs), nan=np.inf, posinf=np.inf), 0
-        ).max(0)
+        gaps = np.where(np.isfinite(ours), np.nan_to_num(np.abs(ours - theirs), nan=np.inf, posinf=np.inf), 0).max(0)
     element, tolerance = int(gaps.argmax()), truth.rounding
-    if outcome.add(
-        rows(f"{part} log density", name, 0.0, gaps[element], 0.0, tolerance, _CLOSED_FORM), (part, name)
-    ):
+    if outcome.add(rows(f"{part} log density", name, 0.0, gaps[element], 0.0, tolerance, _CLOSED_FORM), (part, name)):
         return
     label = name
     if shape and not claimed.event_ndim and claimed.remake:
@@ -194,9 +180,7 @@ def _marginal_against_grid(grid: Grid, free: Free, claimed: Distribution, outcom
         rows("posterior CDF", free.name, 0.0, gap, grid.integral.se, grid.tolerance, _QUADRATURE),
         ("posterior", free.name),
     ):
-        outcome.findings += diagnosis.diagnose_by_fit(
-            free.name, claimed, values, grid.weights, grid.tolerance
-        )
+        outcome.findings += diagnosis.diagnose_by_fit(free.name, claimed, values, grid.weights, grid.tolerance)
 
 
 def _predictive_against_grid(
@@ -260,23 +244,17 @@ def _climb(declared: Declared, claimed: Points) -> tuple[Points, Points]:
 
     def split(flat: Array) -> Points:
         parts = np.split(flat, ends, axis=-1)
-        return {
-            f.name: part.reshape(flat.shape[:-1] + f.shape)
-            for f, part in zip(declared.free, parts, strict=True)
-        }
+        return {f.name: part.reshape(flat.shape[:-1] + f.shape) for f, part in zip(declared.free, parts, strict=True)}
 
     def height(rows: Array) -> Array:
         return np.nan_to_num(log_joint(declared, split(rows)), nan=-np.inf, neginf=-np.inf)
 
     start = np.concatenate([claimed[f.name].ravel() for f in declared.free])
     if not np.isfinite(height(start[None])[0]):
-        start = np.concatenate(
-            [values.ravel() for values in declared.constrain(declared.start[None]).values()]
-        )
+        start = np.concatenate([values.ravel() for values in declared.constrain(declared.start[None]).values()])
     lengths, peak = 2.0 ** np.arange(-45, 45), height(start[None])[0]
     sides = [
-        np.fmax(*(height(start + sign * np.outer(lengths, axis)) for sign in (-1, 1)))
-        for axis in np.eye(len(start))
+        np.fmax(*(height(start + sign * np.outer(lengths, axis)) for sign in (-1, 1))) for axis in np.eye(len(start))
     ]
     widths = np.array([lengths[(side < peak - 0.5).argmax()] for side in sides])
     found = optimize.minimize(

@@ -72,10 +72,7 @@ def _value_slip(name: str, got: float, right: float, others: list[tuple[float, f
         (_close(gap, 0.5), "(n + 1)/2 for n/2"),
         (
             n > 1
-            and any(
-                _close(got**k * (n - 1), right**k * n) or _close(got**k * n, right**k * (n - 1))
-                for k in (1, 2)
-            ),
+            and any(_close(got**k * (n - 1), right**k * n) or _close(got**k * n, right**k * (n - 1)) for k in (1, 2)),
             "n − 1 for n",
         ),
         (_close(gap, n / 2), "n for n/2"),
@@ -115,31 +112,23 @@ class _Family:
         yield got
         with np.errstate(all="ignore"):
             yield from (1 / got, np.sqrt(got), got**2, got**-0.5, got[::-1], got + 1, np.abs(got) + 1)
-        inverses = {
-            name: np.linalg.pinv(value) if value.ndim == 2 else value for name, value in self.values.items()
-        }
+        inverses = {name: np.linalg.pinv(value) if value.ndim == 2 else value for name, value in self.values.items()}
         yield np.array([inverses[self.entries[i][0]][self.entries[i][1]] for i in chosen])
         if rows.ndim == 1:
             yield np.where([self.entries[i][0] in _REAL for i in chosen], np.median(rows), got)
             yield np.where([self.entries[i][0] == "scale" for i in chosen], np.abs(rows).min(), got)
 
-    def fit(
-        self, chosen: list[int], rows: Array, misfit: Callable[[Array], Array], tolerance: float
-    ) -> Array | None:
+    def fit(self, chosen: list[int], rows: Array, misfit: Callable[[Array], Array], tolerance: float) -> Array | None:
         """Values of the chosen entries that bring the misfit within tolerance, if there are any."""
         is_free = np.array([self.entries[i][0] in _REAL or len(set(self.entries[i][1])) > 1 for i in chosen])
 
         def vector(step: Array, guess: Array) -> Array:
             full = self.start.copy()
-            full[chosen] = np.where(
-                is_free, guess + step * (np.std(rows) + 1e-300), guess * np.exp(step.clip(-50, 50))
-            )
+            full[chosen] = np.where(is_free, guess + step * (np.std(rows) + 1e-300), guess * np.exp(step.clip(-50, 50)))
             return full
 
         def residuals(step: Array, guess: Array) -> Array:
-            return np.nan_to_num(
-                misfit(self.summary(vector(step, guess), rows)), nan=1e30, posinf=1e30, neginf=-1e30
-            )
+            return np.nan_to_num(misfit(self.summary(vector(step, guess), rows)), nan=1e30, posinf=1e30, neginf=-1e30)
 
         zero = np.zeros(len(chosen))
         usable = [g for g in self.guesses(chosen, rows) if np.isfinite(g).all()]
@@ -177,9 +166,7 @@ def diagnose_distribution(
             return findings
     with np.errstate(invalid="ignore"):
         residual = truth - claimed.total(rows) if len(rows) else truth
-    text = f"The {part} of `{variable}` is wrong" + (
-        f", and no {claimed.family} is right." if claimed.remake else "."
-    )
+    text = f"The {part} of `{variable}` is wrong" + (f", and no {claimed.family} is right." if claimed.remake else ".")
     return [diagnose_residual(part, {variable: rows}, residual, tolerance, text)]
 
 
@@ -221,9 +208,7 @@ def _parameter_findings(part: str, variable: str, fitted: _Family, right: Array,
         slip = _value_slip(name, got, value, [p for p in pairs if p[0] != fitted.start[i]], n)
         name += f"[{', '.join(map(str, index))}]" if index else ""
         findings.append(
-            Finding(
-                part, variable, f"{label}: {name} {right_and_got(got, value)}{extra}.", name, got, value, slip
-            )
+            Finding(part, variable, f"{label}: {name} {right_and_got(got, value)}{extra}.", name, got, value, slip)
         )
     return findings
 
@@ -232,9 +217,7 @@ def diagnose_residual(part: str, points: Points, residual: Array, tolerance: flo
     """Name the term that the claimed log density lacks, if it is a simple one."""
     only = next(iter(points)) if len(points) == 1 else None
     if not np.isfinite(residual).all() or not len(residual):
-        return Finding(
-            part, only, f"{text} It is zero or undefined where the model's density is not, or the reverse."
-        )
+        return Finding(part, only, f"{text} It is zero or undefined where the model's density is not, or the reverse.")
     terms: dict[tuple[str, str], Array] = {}
     with np.errstate(all="ignore"):
         for name, x in points.items():
@@ -247,9 +230,7 @@ def diagnose_residual(part: str, points: Points, residual: Array, tolerance: flo
     scalars = {name: x for name, x in points.items() if x.ndim == 1}
     for (a, x), (b, y) in ((p, q) for p in scalars.items() for q in scalars.items() if p[0] != q[0]):
         terms |= {(a, f"{b}·{a}"): x * y, (a, f"{b}·{a}²"): x**2 * y}
-    for keys in (
-        keys for count in (1, 2, 3) if len(terms) < 30 or count < 3 for keys in combinations(terms, count)
-    ):
+    for keys in (keys for count in (1, 2, 3) if len(terms) < 30 or count < 3 for keys in combinations(terms, count)):
         design = np.column_stack([np.ones(len(residual)), *(terms[key] for key in keys)])
         weights = np.linalg.lstsq(design, residual)[0]
         if len(residual) > len(keys) + 2 and np.abs(design @ weights - residual).max() <= 10 * tolerance:
@@ -257,8 +238,7 @@ def diagnose_residual(part: str, points: Points, residual: Array, tolerance: flo
                 f"{'+−'[int(w < 0)]} {abs(w):.6g}·{key[1]}" for w, key in zip(weights[1:], keys, strict=True)
             )
             is_jacobian = all(
-                key[1].startswith("log") and _close(abs(w), 1)
-                for w, key in zip(weights[1:], keys, strict=True)
+                key[1].startswith("log") and _close(abs(w), 1) for w, key in zip(weights[1:], keys, strict=True)
             )
             slip = "a lost Jacobian, or an exponent that is off by one" if is_jacobian else None
             return Finding(
@@ -282,7 +262,8 @@ def _data_constants(declared: Declared) -> Iterator[tuple[float, str]]:
             coefficient = special.gammaln(o.data.size + 1) - special.gammaln(counts + 1).sum()
             yield (
                 float(coefficient),
-                f"the {'binomial' if kind == 'Bernoulli' else 'multinomial'} coefficient, which belongs to counts and not to a sequence",
+                f"the {'binomial' if kind == 'Bernoulli' else 'multinomial'} coefficient, "
+                "which belongs to counts and not to a sequence",
             )
         elif o.data.dtype.kind == "f" and (o.data > 0).all():
             yield -float(np.log(o.data).sum()), "the Jacobian 1/x"
@@ -333,8 +314,6 @@ def diagnose_by_fit(
     """Where the true marginal is known only as weighted points: refit the family until its CDF is uniform on them."""
     if claimed.remake is not None and values.ndim == 1:
         fitted = _Family(claimed, lambda one, rows: non_uniformity(one, rows, weights))
-        if findings := _fewest_changes(
-            "posterior", variable, fitted, values, lambda moments: moments, tolerance, 0, 3
-        ):
+        if findings := _fewest_changes("posterior", variable, fitted, values, lambda moments: moments, tolerance, 0, 3):
             return findings
     return [Finding("posterior", variable, f"The posterior of `{variable}` is wrong.")]

@@ -45,9 +45,7 @@ def observation_count(declared: Declared) -> int:
     return sum(o.data.size for o in declared.observed)
 
 
-def claimed_points(
-    claimed: Distribution, shape: tuple[int, ...], count: int, rng: np.random.Generator
-) -> Array | None:
+def claimed_points(claimed: Distribution, shape: tuple[int, ...], count: int, rng: np.random.Generator) -> Array | None:
     with np.errstate(all="ignore"):
         if claimed.draw is not None:
             points = claimed.draw(count, rng)
@@ -59,7 +57,7 @@ def claimed_points(
 
 
 def _points(declared: Declared, claim: Claim, draws: Points | None, rng: np.random.Generator) -> Points:
-    """Half from the claim, where it can be drawn from, and half from the model's side, so that neither hides a region."""
+    """Half from the claim, if it can be drawn from, and half from the model, so that neither hides a region."""
     count = max(point_count(declared), 8)
     if draws is None:
         scatter = rng.standard_normal((count, declared.size))
@@ -74,9 +72,7 @@ def _points(declared: Declared, claim: Claim, draws: Points | None, rng: np.rand
     for free in (f for f in declared.free if f.name in claim.posterior):
         own = claimed_points(claim.posterior[free.name], free.shape, count // 2, rng)
         if own is not None:
-            points[free.name] = np.concatenate(
-                [own.astype(points[free.name].dtype), points[free.name][count // 2 :]]
-            )
+            points[free.name] = np.concatenate([own.astype(points[free.name].dtype), points[free.name][count // 2 :]])
     return interior(declared, points)
 
 
@@ -87,9 +83,7 @@ def _with_edges(values: Array, claimed: Distribution, free: Free) -> Array:
     edges = []
     for end in claimed.marginals.support():
         movable = np.isfinite(end) & (end != 0) & (end != 1)
-        edges += [
-            np.where(movable, end + step * np.abs(end), values[0]) for step in (-1e-8, 1e-8) if movable.any()
-        ]
+        edges += [np.where(movable, end + step * np.abs(end), values[0]) for step in (-1e-8, 1e-8) if movable.any()]
     return np.concatenate([values, np.reshape(edges, (-1, *free.shape))])
 
 
@@ -108,9 +102,7 @@ def _spread(joint: Joint, claimed: Array) -> tuple[float, float, Array, int]:
         )
         tolerance = _SLACK * (joint.tolerance + 1e-15 * np.nan_to_num(np.abs(claimed), posinf=0))
         best = int(np.where(np.isfinite(residual), tolerance, np.inf).argmin())
-        gaps = np.where(
-            ignored, 0, np.nan_to_num(np.abs(residual - residual[best]), nan=np.inf, posinf=np.inf)
-        )
+        gaps = np.where(ignored, 0, np.nan_to_num(np.abs(residual - residual[best]), nan=np.inf, posinf=np.inf))
     worst = int((gaps / (tolerance + tolerance[best])).argmax())
     return (
         float(gaps[worst]),
@@ -120,9 +112,7 @@ def _spread(joint: Joint, claimed: Array) -> tuple[float, float, Array, int]:
     )
 
 
-def _stands_alone(
-    declared: Declared, free: Free, event_ndim: int, points: Points, rng: np.random.Generator
-) -> bool:
+def _stands_alone(declared: Declared, free: Free, event_ndim: int, points: Points, rng: np.random.Generator) -> bool:
     """Whether the log joint is a sum of a part in each of this variable's elements and a part in the rest."""
     if len(points) == 1 and np.prod(free.shape[: len(free.shape) - event_ndim]) == 1:
         return True
@@ -137,9 +127,7 @@ def _stands_alone(
         a | {free.name: np.where(swapped, b[free.name], a[free.name])},
         b | {free.name: np.where(swapped, a[free.name], b[free.name])},
     ]
-    joint = Joint.at(
-        declared, {name: np.concatenate([corner[name] for corner in corners]) for name in points}
-    )
+    joint = Joint.at(declared, {name: np.concatenate([corner[name] for corner in corners]) for name in points})
     values, tolerance = joint.values.reshape(4, -1), joint.tolerance.reshape(4, -1).sum(0)
     usable = np.isfinite(values[:2]).all(0)
     return bool(usable.any() and (np.abs([1, 1, -1, -1] @ values[:, usable]) <= tolerance[usable]).all())
@@ -199,9 +187,7 @@ def check_identity(
         if not outcome.add(
             rows("log evidence", "", claim.log_evidence, right, offset[1], tolerance, "identity"), *settles
         ):
-            finding = diagnosis.diagnose_constant(
-                declared, claim.log_evidence, right, tolerance, bool(declared.free)
-            )
+            finding = diagnosis.diagnose_constant(declared, claim.log_evidence, right, tolerance, bool(declared.free))
             if claim.log_density is not None:
                 finding = replace(finding, text=f"{finding.text} Or else `log_density` is not normalised.")
             outcome.findings.append(finding)
@@ -230,15 +216,11 @@ def _varying(declared: Declared, joint: Joint, name: str, values: Array) -> Join
     )
 
 
-def _check_alone(
-    declared: Declared, claimed: Distribution, free: Free, whole: Joint, outcome: Outcome
-) -> bool:
+def _check_alone(declared: Declared, claimed: Distribution, free: Free, whole: Joint, outcome: Outcome) -> bool:
     values = _with_edges(whole.points[free.name], claimed, free)
     joint = _varying(declared, whole, free.name, values)
     gap, tolerance, residual, best = _spread(joint, claimed.total(values))
-    if outcome.add(
-        rows("identity", free.name, 0.0, gap, 0.0, tolerance, "identity"), ("posterior", free.name)
-    ):
+    if outcome.add(rows("identity", free.name, 0.0, gap, 0.0, tolerance, "identity"), ("posterior", free.name)):
         _keep_residual(outcome, {free.name: values}, residual - residual[best])
         return True
     name = free.name
@@ -251,9 +233,7 @@ def _check_alone(
         observation_count(declared),
         10 * _SLACK * float(joint.tolerance[np.isfinite(joint.values)].max()),
     )
-    findings = diagnosis.diagnose_distribution(
-        "posterior", name, claimed, values, joint.values, slack, n, False
-    )
+    findings = diagnosis.diagnose_distribution("posterior", name, claimed, values, joint.values, slack, n, False)
     support = _support_finding(name, claimed, values, joint, declared, free) if np.isinf(gap) else []
     outcome.findings += support + [
         f for f in findings if not support or f.parameter not in (None, support[0].parameter)
@@ -305,9 +285,7 @@ def _worst_element(
     def along(elements: Array) -> tuple[Array, Joint]:
         moved = np.tile(base, (len(values), 1))
         moved[:, elements] = values[:, elements]
-        return moved.reshape(-1, *free.shape), _varying(
-            declared, joint, free.name, moved.reshape(-1, *free.shape)
-        )
+        return moved.reshape(-1, *free.shape), _varying(declared, joint, free.name, moved.reshape(-1, *free.shape))
 
     while len(suspects) > 1:
         first, second = np.array_split(suspects, 2)

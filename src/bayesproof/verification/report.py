@@ -115,20 +115,19 @@ class Report(Displayed):
 
     def _parts(self) -> tuple[str, pd.DataFrame | None, list[str]]:
         counts = self.table["status"].value_counts()
-        headline = f"Verdict: {self.verdict} ({', '.join(f'{n} {status}' for status, n in counts.items()) or 'no checks'})"
+        headline = (
+            f"Verdict: {self.verdict} ({', '.join(f'{n} {status}' for status, n in counts.items()) or 'no checks'})"
+        )
         table, notes = self.table, [*map(str, self.diagnosis), *self.doubts, *self.notes]
         if len(table) > _ROWS_SHOWN:
-            closeness = (
-                ((table["sampled"] - table["exact"]).abs() / table["detectable"]).fillna(0).clip(upper=1)
-            )
+            closeness = ((table["sampled"] - table["exact"]).abs() / table["detectable"]).fillna(0).clip(upper=1)
             urgency = closeness + 2 * (table["status"] == "fail") + (table["against"] != "draws")
             table = table.loc[urgency.nlargest(_ROWS_SHOWN // 2).index.sort_values()]
             notes.append(
                 f"Shown are {len(table)} of {len(self.table):,} rows, those nearest to failing; `.table` has all."
             )
         brief = {
-            name: table[name].map(lambda x: "" if np.isnan(x) else f"{x:.2g}")
-            for name in ("mc_error", "detectable")
+            name: table[name].map(lambda x: "" if np.isnan(x) else f"{x:.2g}") for name in ("mc_error", "detectable")
         }
         return headline, table.assign(**brief), notes
 
@@ -142,9 +141,7 @@ def summarise(outcomes: Mapping[str, Any]) -> pd.DataFrame:
     """A line of text for each report, or for the error that took its place."""
     lines = []
     for name, report in outcomes.items():
-        line = dict.fromkeys(
-            ["model", "verdict", "checks", "exact log evidence", "bridge", "se", "identity"], ""
-        )
+        line = dict.fromkeys(["model", "verdict", "checks", "exact log evidence", "bridge", "se", "identity"], "")
         line |= {"model": name, "verdict": "error"}
         if isinstance(report, Report):
             table = report.table

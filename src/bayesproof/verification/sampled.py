@@ -44,9 +44,7 @@ def judge(tests: list[Tests], false_alarm_rate: float) -> list[pd.DataFrame]:
         with np.errstate(all="ignore"):
             difference = np.subtract(t.sampled, t.exact)
             z = np.where(difference == 0, 0, difference / t.error) if t.z is None else t.z
-        table = rows(
-            t.check, t.variables, t.exact, t.sampled, t.error, limit * t.error, t.against, np.abs(z) <= limit
-        )
+        table = rows(t.check, t.variables, t.exact, t.sampled, t.error, limit * t.error, t.against, np.abs(z) <= limit)
         # Without a finite error, as for a mean under heavy tails, the values are only shown.
         table.loc[~np.isfinite(table["mc_error"]), "status"] = "not tested"
         tables.append(table[table["exact"].notna()])
@@ -57,18 +55,14 @@ def _freedom(ess: Array) -> Array:
     return np.clip(ess / 12, 5, 300)
 
 
-def mean_of(
-    check: str, names: Any, terms: Array, exact: Any, exact_error: Any = 0.0, against: str = "draws"
-) -> Tests:
+def mean_of(check: str, names: Any, terms: Array, exact: Any, exact_error: Any = 0.0, against: str = "draws") -> Tests:
     """Whether (chain, draw, column) terms have the means `exact`."""
     ess = chains.ess(terms)
     error = np.hypot(terms.std((0, 1), ddof=1) / np.sqrt(ess), exact_error)
     return Tests(check, names, exact, terms.mean((0, 1)), error, _freedom(ess), against=against)
 
 
-def marginal_tests(
-    names: Array, draws: Array, uniform: Array, marginals: Any, shape: tuple[int, ...]
-) -> list[Tests]:
+def marginal_tests(names: Array, draws: Array, uniform: Array, marginals: Any, shape: tuple[int, ...]) -> list[Tests]:
     """`draws` and their claimed CDF values `uniform` are (chain, draw, element)."""
 
     def flat(values: Any) -> Array:
@@ -92,9 +86,7 @@ def marginal_tests(
         else:
             sd = np.sqrt(exact)
             tests.append(
-                Tests(
-                    check, names, sd, np.sqrt(found), error / (2 * sd), _freedom(ess), (found - exact) / error
-                )
+                Tests(check, names, sd, np.sqrt(found), error / (2 * sd), _freedom(ess), (found - exact) / error)
             )
     ordered = np.sort(draws.reshape(-1, len(names)).T)
     for p in QUANTILES:
@@ -139,9 +131,7 @@ def uniform_scores(marginals: Any, draws: Array, logs: tuple[Array, Array] | Non
         for side, log, near, nearer in ((0, logs[0], 1e-100, 1e-150), (1, logs[1], 2.0**-30, 2.0**-40)):
             if (beyond := log < np.log(nearer)).any():
                 outer, inner = (marginals.sf(1 - x) if side else marginals.cdf(x) for x in (near, nearer))
-                tail = np.nan_to_num(
-                    inner * (inner / outer) ** ((log - np.log(nearer)) / np.log(nearer / near))
-                )
+                tail = np.nan_to_num(inner * (inner / outer) ** ((log - np.log(nearer)) / np.log(nearer / near)))
                 uniform = np.where(beyond, 1 - tail if side else tail, uniform)
     return uniform
 
@@ -164,9 +154,7 @@ def dependence_tests(names: Array, draws: Array, reference: Array) -> list[Tests
     knots = np.quantile(reference[:, used], np.linspace(0, 1, 65), axis=0).T
 
     def scores(x: Array) -> Array:
-        return np.stack(
-            [np.searchsorted(k, x[..., j]) / 65 * 2 - 1 for j, k in zip(used, knots, strict=True)], axis=-1
-        )
+        return np.stack([np.searchsorted(k, x[..., j]) / 65 * 2 - 1 for j, k in zip(used, knots, strict=True)], axis=-1)
 
     ours, theirs, tests = scores(draws), scores(reference), []
     kinds = (
@@ -177,13 +165,7 @@ def dependence_tests(names: Array, draws: Array, reference: Array) -> list[Tests
         first, second = (np.abs(theirs) if folded else theirs)[:, a], theirs[:, b]
         scale = first.std(0) * second.std(0) + 1e-12
         products = (first - first.mean(0)) * (second - second.mean(0)) / scale
-        terms = (
-            ((np.abs(ours) if folded else ours)[..., a] - first.mean(0))
-            * (ours[..., b] - second.mean(0))
-            / scale
-        )
+        terms = ((np.abs(ours) if folded else ours)[..., a] - first.mean(0)) * (ours[..., b] - second.mean(0)) / scale
         labels = [f"{names[used[i]]}, {names[used[j]]}" for i, j in zip(a, b, strict=True)]
-        tests.append(
-            mean_of(check, labels, terms, products.mean(0), products.std(0) / np.sqrt(len(products)))
-        )
+        tests.append(mean_of(check, labels, terms, products.mean(0), products.std(0) / np.sqrt(len(products))))
     return tests

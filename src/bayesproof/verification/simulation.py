@@ -75,9 +75,7 @@ class Simulation:
     def _draws(self) -> integration.Draws:
         return integration.read_draws(Density.of(self.declared), self.idata, _OPTIONS, self.rng)
 
-    def against_claim(
-        self, claim: Claim, exact: ExactSolution | None, offset: tuple[float, float] | None
-    ) -> None:
+    def against_claim(self, claim: Claim, exact: ExactSolution | None, offset: tuple[float, float] | None) -> None:
         if self.shape[1] < 20:
             return
         with np.errstate(all="ignore"):
@@ -89,9 +87,7 @@ class Simulation:
         if claim.log_evidence is not None and offset is not None:
             draws = self._draws()
             found = (
-                self._bridge(draws)
-                if draws.density.free
-                else integration.without_parameters(draws.density).evidence
+                self._bridge(draws) if draws.density.free else integration.without_parameters(draws.density).evidence
             )
             if found is not None:
                 error = np.hypot(found.se, offset[1]) + 1e-12
@@ -120,9 +116,7 @@ class Simulation:
             for check, level in (("P(≤ median)", median), ("P(< median)", median - 1)):
                 exact = np.ravel(np.broadcast_to(marginals.cdf(level), free.shape))
                 floor = np.sqrt(exact * (1 - exact) / len(values))
-                self._tests.append(
-                    sampled.mean_of(check, names, self._by_chain(values <= level), exact, floor)
-                )
+                self._tests.append(sampled.mean_of(check, names, self._by_chain(values <= level), exact, floor))
             return
         is_bounded = free.transform_names in (["log"], ["logodds"], ["simplex"])
         is_rounded = is_bounded and ((values < 1e-150) | (np.abs(1 - values) < 1e-12)).any()
@@ -134,9 +128,7 @@ class Simulation:
         curves = self.curves.setdefault("marginals", {})
         levels = np.linspace(0.002, 0.998, 120).reshape(-1, *[1] * len(free.shape))
         if len(curves) < _CURVES and len(names) <= 50:
-            quantiles = np.broadcast_to(marginals.ppf(levels), (len(levels), *free.shape)).reshape(
-                len(levels), -1
-            )
+            quantiles = np.broadcast_to(marginals.ppf(levels), (len(levels), *free.shape)).reshape(len(levels), -1)
             for element in np.flatnonzero(np.isfinite(quantiles).all(0))[: _CURVES - len(curves)]:
                 series = uniform[..., element]
                 curves[str(names[element])] = {
@@ -154,13 +146,9 @@ class Simulation:
                 if densities is None:
                     continue
                 index = np.unravel_index(element, observed.data.shape)
-                name = (
-                    f"{observed.name}[{', '.join(map(str, index))}]"
-                    if np.prod(claimed.shape) > 1
-                    else observed.name
-                )
+                name = f"{observed.name}[{', '.join(map(str, index))}]" if np.prod(claimed.shape) > 1 else observed.name
                 exact = density_of(claimed, observed.data.shape, element, values)
-                # A density is at most its peak, so its variance is at most peak × mean; a rare high draw may be missing.
+                # A density's variance is at most peak × mean. The draws' own variance may miss a rare high one.
                 floor = np.sqrt(densities.max(0) * exact) / len(densities) * 3 + 1e-12 * exact
                 labels = [f"{name} = {value:.4g}" for value in values]
                 self._tests.append(
@@ -174,8 +162,7 @@ class Simulation:
         if len(names) > 1:
             reference = exact.draw(int(np.clip(4_000_000 // len(names), 1000, 16_000)), self.rng)
             ours, theirs = (
-                np.hstack([p[f.name].reshape(len(p[f.name]), -1) for f in free])
-                for p in (self.points, reference)
+                np.hstack([p[f.name].reshape(len(p[f.name]), -1) for f in free]) for p in (self.points, reference)
             )
             self._tests += sampled.dependence_tests(names, self._by_chain(ours), theirs)
 
@@ -207,21 +194,15 @@ class Simulation:
                 self.doubts.append(str(refusal))
                 return
             if runs.se > 0.1:
-                self.doubts.append(
-                    f"Sequential Monte Carlo is too noisy here to check against (error {runs.se:.2g})."
-                )
+                self.doubts.append(f"Sequential Monte Carlo is too noisy here to check against (error {runs.se:.2g}).")
                 return
             integral, weights = (
                 (runs.log_evidence, runs.se),
                 np.full(runs.draws.shape[:2], 1 / runs.draws.shape[1]),
             )
             flat = self._natural(draws, runs.draws.reshape(-1, runs.draws.shape[-1]))
-            theirs = {
-                name: values.reshape(*weights.shape, *values.shape[1:]) for name, values in flat.items()
-            }
-        self.notes.append(
-            f"The sampler and the bridge were checked against {method}, whose values stand as `exact`."
-        )
+            theirs = {name: values.reshape(*weights.shape, *values.shape[1:]) for name, values in flat.items()}
+        self.notes.append(f"The sampler and the bridge were checked against {method}, whose values stand as `exact`.")
         for name, values in ours.items():
             self._compare_samples(name, values, theirs[name], weights, method)
         if (found := self._bridge(draws)) is not None:
@@ -253,16 +234,10 @@ class Simulation:
         width = np.maximum(high - low, 1e-3 * ours.std((0, 1)))
         features = {"bounded mean": lambda x: middle + 2 * width * np.tanh((x - middle) / (2 * width))}
         for label, level in (("10%", low), ("50%", middle), ("90%", high)):
-            features[f"mass below {label} quantile"] = lambda x, level=level: special.expit(
-                10 * (level - x) / width
-            )  # type: ignore[misc]
+            features[f"mass below {label} quantile"] = lambda x, level=level: special.expit(10 * (level - x) / width)  # type: ignore[misc]
         for check, feature in features.items() if len(names) else ():
             means = np.einsum("rn,rnd->rd", weights, feature(theirs))
-            error = (
-                means.std(0, ddof=1) / np.sqrt(len(means))
-                if len(means) > 1
-                else 2e-3 * feature(ours).std((0, 1))
-            )
+            error = means.std(0, ddof=1) / np.sqrt(len(means)) if len(means) > 1 else 2e-3 * feature(ours).std((0, 1))
             test = sampled.mean_of(check, names, feature(ours), means.mean(0), error, f"draws and {method}")
             self._tests.append(
                 test
@@ -286,18 +261,14 @@ class Simulation:
 
     def findings(self, outcome: Outcome) -> list[Finding]:
         """For failures that no exact check has already explained."""
-        failed = [
-            row for table in self._tables for _, row in table[table["status"] == "fail"].head(1).iterrows()
-        ]
+        failed = [row for table in self._tables for _, row in table[table["status"] == "fail"].head(1).iterrows()]
         if outcome.findings or not failed:
             return []
         row = failed[0]
         part = {"log evidence": "constant", "predictive density": "predictive"}.get(row["check"], "posterior")
         name = row["variable"].partition(" = ")[0].partition("[")[0]
         if ("evidence" if part == "constant" else part, name) in outcome.settled:
-            return [
-                Finding("draws", name or None, "The claim holds exactly, so it is the draws that are wrong.")
-            ]
+            return [Finding("draws", name or None, "The claim holds exactly, so it is the draws that are wrong.")]
         text = f"The {row['check']} of `{row['variable']}`" if name else "The log evidence"
         text += f" is claimed as {row['exact']:.6g}, but is {row['sampled']:.6g} ± {row['mc_error']:.2g}."
         return [

@@ -42,9 +42,7 @@ def verify(
         The most often that a report fails when everything is right, however many rows it has.
     """
     rate = read_rate(false_alarm_rate)
-    return verify_declared(
-        Declared(model), claim, idata, rate, potentials, inputs.generator(random_seed), progressbar
-    )
+    return verify_declared(Declared(model), claim, idata, rate, potentials, inputs.generator(random_seed), progressbar)
 
 
 def read_rate(false_alarm_rate: float) -> float:
@@ -106,9 +104,7 @@ def verify_declared(
             f"The model has neither a free variable nor a closed form, so there is nothing to verify. {truth.obstacle}"
         )
     for part, name in sorted(unsettled):
-        (doubts if is_users else notes).append(
-            f"The claimed {part}{name and f' of `{name}`'} could not be checked."
-        )
+        (doubts if is_users else notes).append(f"The claimed {part}{name and f' of `{name}`'} could not be checked.")
     if is_users and claim is not None:
         notes += _unclaimed(declared, claim, outcome)
     return Report.of(

@@ -61,9 +61,7 @@ def recognise(declared: Declared) -> ExactSolution:
         if not unlike and (fault := explain_impossible(declared)):
             raise fault from None
         if isinstance(error, InputError) or not isinstance(error, BayesproofError):
-            raise NotConjugateError(
-                f"The model looks conjugate, but its update is not valid: {error}"
-            ) from error
+            raise NotConjugateError(f"The model looks conjugate, but its update is not valid: {error}") from error
         raise
 
 
@@ -83,9 +81,7 @@ def _solve(declared: Declared, priors: dict[Free, Variable]) -> Part:
         if found := truncation(declared, free):
             return Restricted(declared, free, solve, *found)
     parts: list[Any] = [UpperEnd(declared, f) for f in declared.free if family(f.rv) == "Pareto"]
-    parts += [
-        PrecisionMatrix(declared, f) for f in declared.free if family(f.rv) == "Wishart" and f.shape[-1] > 1
-    ]
+    parts += [PrecisionMatrix(declared, f) for f in declared.free if family(f.rv) == "Wishart" and f.shape[-1] > 1]
     taken = [variable for part in parts for variable in (*part.free, *part.observed)]
     free_left, observed_left = (
         [f for f in declared.free if f not in taken],

@@ -68,9 +68,7 @@ class Normal:
             # Each element given those before it: a unit triangle, so the density needs no Jacobian.
             width = data.shape[-1]
             sds = np.diagonal(self.correlation_root, axis1=-2, axis2=-1)
-            blocks = np.broadcast_to(
-                sds[..., None] * np.linalg.inv(self.correlation_root), (*data.shape, width)
-            )
+            blocks = np.broadcast_to(sds[..., None] * np.linalg.inv(self.correlation_root), (*data.shape, width))
             count = data.size // width
             mixing = sparse.bsr_array(
                 (blocks.reshape(-1, width, width), np.arange(count), np.arange(count + 1)), (data.size,) * 2
@@ -128,9 +126,7 @@ def solve(
             rate[tied] += squares / 2
             if not (np.all(shape[tied] > 0) and np.all(rate[tied] > 0)):
                 raise improper_posterior(names[np.ravel(tied)[0]])
-            block = Block(
-                NormalGammaRegression(mean, root, shape[tied], rate[tied]), {"w": columns, "tau": tied}
-            )
+            block = Block(NormalGammaRegression(mean, root, shape[tied], rate[tied]), {"w": columns, "tau": tied})
         if not block.posterior.is_proper or not np.isfinite(mean).all():
             raise improper_posterior(names[columns.flat[0]])
         blocks.append(block)
@@ -153,9 +149,7 @@ def solve(
             order[starts[group] : starts[group + 1]],
         )
         if len(columns) > MAX_COEFFICIENTS or len(columns) * len(rows) > MAX_DESIGN_SIZE:
-            raise NotConjugateError(
-                f"`{names[columns[0]]}` is one of {len(columns):,} linked coefficients: too many."
-            )
+            raise NotConjugateError(f"`{names[columns[0]]}` is one of {len(columns):,} linked coefficients: too many.")
         scale = np.sqrt(weight[rows])
         fit = LeastSquares.of(response[rows] * scale, design[rows][:, columns].toarray() * scale[:, None])
         add(columns, np.nan_to_num(fit.ml()["w"]), fit.root, fit.residual_squares)

@@ -73,9 +73,7 @@ class Mixed:
 
     def _mixed(self, each: list[dict[str, Any]]) -> dict[str, Any]:
         scalar = [
-            name
-            for name in each[0]
-            if hasattr(each[0][name], "dist") and not np.ndim(each[0][name].support()[0])
+            name for name in each[0] if hasattr(each[0][name], "dist") and not np.ndim(each[0][name].support()[0])
         ]
         return {
             name: mixture(self._weights, [one[name] for one in each])
@@ -108,9 +106,7 @@ def truncation(declared: Declared, free: Free) -> tuple[Variable, float, float] 
 
 
 class Restricted:
-    def __init__(
-        self, declared: Declared, free: Free, solve: Solver, base: Variable, low: float, high: float
-    ) -> None:
+    def __init__(self, declared: Declared, free: Free, solve: Solver, base: Variable, low: float, high: float) -> None:
         if len(declared.free) > 1:
             raise NotConjugateError(
                 f"The truncated prior of `{free.name}` has a closed form here only with no other variable."
@@ -118,13 +114,10 @@ class Restricted:
         self._name, self._whole, self._ends = free.name, solve(base), (low, high)
         posterior = self._whole.marginals()[free.name]
         masses = [
-            float(interval_mass(one, low, high))
-            for one in (as_distribution(base, free.name).marginals, posterior)
+            float(interval_mass(one, low, high)) for one in (as_distribution(base, free.name).marginals, posterior)
         ]
         if not min(masses) > 1e-280:
-            raise NotConjugateError(
-                f"The interval of `{free.name}` is too far into the tail for the closed form."
-            )
+            raise NotConjugateError(f"The interval of `{free.name}` is too far into the tail for the closed form.")
         self._log_mass, self._posterior = np.log(masses[1]), truncated(posterior, low, high)
         self.log_integral = float(self._whole.log_integral + self._log_mass - np.log(masses[0]))
 
@@ -136,9 +129,7 @@ class Restricted:
         return {self._name: self._posterior.ppf(rng.random(size))}
 
     def mode(self) -> Points:
-        candidates = np.append(
-            np.clip(self._whole.mode()[self._name], *self._ends), self._posterior.support()
-        )
+        candidates = np.append(np.clip(self._whole.mode()[self._name], *self._ends), self._posterior.support())
         heights = np.nan_to_num(self._whole.log_density({self._name: candidates}), nan=-np.inf, posinf=np.inf)
         return {self._name: candidates[heights.argmax()] if heights.max() < np.inf else np.array(np.nan)}
 

@@ -63,20 +63,14 @@ class Network:
         normals = [f for f in free if not self._read_prior(f, priors.get(f, f.rv))]
         for f in normals:
             if family(f.rv) != "Flat":
-                self._add_rows(
-                    self._normal(f.name, priors.get(f, f.rv)).rows(np.zeros(f.shape), self.atoms.index[f])
-                )
+                self._add_rows(self._normal(f.name, priors.get(f, f.rv)).rows(np.zeros(f.shape), self.atoms.index[f]))
         for name, potential in declared.potentials.items():
             self._read_potential(name, potential)
         for o in observed:
             self._read_likelihood(o, forms[o.name])
         self.blocks = self._solve(normals)
-        self.centre = self._fill(
-            lambda posterior: posterior.centre(), self.atoms.random(np.random.default_rng(0), 0)
-        )
-        self.log_integral = sum(term(self.centre) for term in self._log_terms) - float(
-            self._log_density(self.centre)
-        )
+        self.centre = self._fill(lambda posterior: posterior.centre(), self.atoms.random(np.random.default_rng(0), 0))
+        self.log_integral = sum(term(self.centre) for term in self._log_terms) - float(self._log_density(self.centre))
 
     def _read_prior(self, free: Free, rv: Variable) -> bool:
         """Record a prior on a probability or a rate; False for a normal one, which needs all those first."""
@@ -90,29 +84,21 @@ class Network:
             else:
                 self.shape[index] = 1 / power
             exponent = self.shape[index] - 1
-            self._log_terms.append(
-                lambda at: float((exponent * np.log(at[index]) - np.log(abs(power))).sum())
-            )
+            self._log_terms.append(lambda at: float((exponent * np.log(at[index]) - np.log(abs(power))).sum()))
             return True
         values = [self.declared.constant(p) for p in parameters(rv)]
         if name not in ("Beta", "Uniform", "Dirichlet", "Gamma", "Exponential", "InvGamma", "Wishart"):
-            raise NotConjugateError(
-                f"`{free.name}` has a {name} prior, which is not one of the conjugate ones."
-            )
+            raise NotConjugateError(f"`{free.name}` has a {name} prior, which is not one of the conjugate ones.")
         if any(value is None for value in values):
             parents = ", ".join(f"`{f.name}`" for f in self.declared.parents(rv))
-            raise NotConjugateError(
-                f"The prior of `{free.name}` depends on {parents or 'a random variable'}."
-            )
+            raise NotConjugateError(f"The prior of `{free.name}` depends on {parents or 'a random variable'}.")
         if name == "Wishart":
             # In one dimension it is a Gamma.
             name, values = (
                 "Gamma",
                 [np.asarray(values[0])[..., None, None] / 2, 2 * np.asarray(values[1]) ** 2],
             )
-        first, last = (
-            np.broadcast_to(np.asarray(value, float), free.shape) for value in (values[0], values[-1])
-        )
+        first, last = (np.broadcast_to(np.asarray(value, float), free.shape) for value in (values[0], values[-1]))
         if name == "Uniform":
             if (first != 0).any() or (last != 1).any():
                 raise NotConjugateError(f"`{free.name}` is uniform, which is conjugate only from 0 to 1.")
@@ -180,14 +166,10 @@ class Network:
 
     def _read_powers(self, name: str, form: Form) -> None:
         probes = [Probe(self.atoms, power.rate, name) for power in form.powers]
-        found = [
-            (np.ones(()), p.probability()) if form.is_categorical else p.multiple_of_rate() for p in probes
-        ]
+        found = [(np.ones(()), p.probability()) if form.is_categorical else p.multiple_of_rate() for p in probes]
         for power, (factor, atom) in zip(form.powers, found, strict=True):
             if np.any(power.events):
-                _accumulate(
-                    self.weight if form.is_categorical else self.shape, atom, power.events, form.shape
-                )
+                _accumulate(self.weight if form.is_categorical else self.shape, atom, power.events, form.shape)
             if np.any(power.exposure):
                 _accumulate(self.rate, atom, power.exposure * factor, form.shape)
 
@@ -196,9 +178,7 @@ class Network:
             if form.stable:
                 return float(form.stable(*rates).sum())
             powers = [
-                (p, rate)
-                for p, rate in zip(form.powers, rates, strict=True)
-                if np.any(p.events) or np.any(p.exposure)
+                (p, rate) for p, rate in zip(form.powers, rates, strict=True) if np.any(p.events) or np.any(p.exposure)
             ]
             return total(
                 form.constant() + sum(special.xlogy(p.events, r) - p.exposure * r for p, r in powers),
@@ -219,9 +199,7 @@ class Network:
     def _solve(self, normals: list[Free]) -> list[Block]:
         atoms, tied = self.atoms, np.empty(0, int)
         blocks: list[Block] = []
-        names = np.repeat(
-            np.array([f.name for f in atoms.index], object), [i.size for i in atoms.index.values()]
-        )
+        names = np.repeat(np.array([f.name for f in atoms.index], object), [i.size for i in atoms.index.values()])
         if self._rows:
             coefficients = np.concatenate([tied, *(atoms.index[f].ravel() for f in normals)])
             blocks, tied = gaussian.solve(self._rows, coefficients, self.shape, self.rate, names)
@@ -235,9 +213,7 @@ class Network:
         for free, count in atoms.simplexes.items():
             index = atoms.index[free]
             own, other = self.weight[index], self.weight[index + atoms.size]
-            blocks.append(
-                Block(BetaBernoulli(own, other) if count == 1 else DirichletCategorical(own), {"p": index})
-            )
+            blocks.append(Block(BetaBernoulli(own, other) if count == 1 else DirichletCategorical(own), {"p": index}))
         return blocks
 
     def _fill(self, read: Callable[[Any], dict[str, Array]], atoms: Array) -> Array:
@@ -249,12 +225,9 @@ class Network:
 
     def _log_density(self, atoms: Array) -> Array:
         values = (
-            b.posterior.log_density({key: atoms[..., index] for key, index in b.atoms.items()})
-            for b in self.blocks
+            b.posterior.log_density({key: atoms[..., index] for key, index in b.atoms.items()}) for b in self.blocks
         )
-        return sum(
-            (np.reshape(v, (*atoms.shape[:-1], -1)).sum(-1) for v in values), np.zeros(atoms.shape[:-1])
-        )
+        return sum((np.reshape(v, (*atoms.shape[:-1], -1)).sum(-1) for v in values), np.zeros(atoms.shape[:-1]))
 
     def _natural(self, atoms: Array) -> dict[str, Array]:
         points = self.atoms.natural(atoms)
@@ -263,9 +236,7 @@ class Network:
     def log_density(self, points: dict[str, Array]) -> Array:
         with np.errstate(all="ignore"):
             atoms, log_jacobian = self.atoms.from_natural(points)
-            return np.nan_to_num(
-                self._log_density(atoms) + log_jacobian, nan=-np.inf, posinf=np.inf, neginf=-np.inf
-            )
+            return np.nan_to_num(self._log_density(atoms) + log_jacobian, nan=-np.inf, posinf=np.inf, neginf=-np.inf)
 
     def draw(self, size: int, rng: np.random.Generator) -> dict[str, Array]:
         with np.errstate(divide="ignore", over="ignore"):
@@ -330,9 +301,7 @@ class Network:
             else:
                 weights = self.weight[index]
                 marginals[free.name] = (
-                    stats.dirichlet(weights)
-                    if index.ndim == 1
-                    else DirichletCategorical(weights).marginals()["p"]
+                    stats.dirichlet(weights) if index.ndim == 1 else DirichletCategorical(weights).marginals()["p"]
                 )
         return marginals
 

@@ -84,8 +84,7 @@ class Atoms:
         ends = np.cumsum([0, *(prod(f.shape) for f in self.declared.free)])
         self.size = int(ends[-1])
         self.index = {
-            f: np.arange(a, b).reshape(f.shape)
-            for f, a, b in zip(self.declared.free, ends, ends[1:], strict=False)
+            f: np.arange(a, b).reshape(f.shape) for f, a, b in zip(self.declared.free, ends, ends[1:], strict=False)
         }
 
     def natural(self, atoms: Array) -> dict[str, Array]:
@@ -93,11 +92,7 @@ class Atoms:
         for free, index in self.index.items():
             value, power = atoms[..., index], self.powers.get(free, 1)
             points[free.name] = (
-                np.log(value) / power
-                if free in self.logarithmic
-                else value
-                if power == 1
-                else value ** (1 / power)
+                np.log(value) / power if free in self.logarithmic else value if power == 1 else value ** (1 / power)
             )
         return points
 
@@ -127,9 +122,7 @@ class Atoms:
         for free, index in self.index.items():
             if free in self.simplexes:
                 weights = rng.uniform(0.1, 1, (*free.shape, 2))
-                total = (
-                    weights.sum(-1) if self.simplexes[free] == 1 else weights[..., 0].sum(-1, keepdims=True)
-                )
+                total = weights.sum(-1) if self.simplexes[free] == 1 else weights[..., 0].sum(-1, keepdims=True)
                 atoms[index] = weights[..., 0] / total
             elif free not in self.powers:
                 atoms[index] *= rng.choice([-1, 1], free.shape)
@@ -178,9 +171,7 @@ class Probe:
         return [self.atoms.random(self._rng, 0), wide, large, mirrored]
 
     def _columns(self, wanted: Container[Free]) -> Array:
-        return np.concatenate(
-            [np.empty(0, int), *(self.atoms.index[f].ravel() for f in self.parents if f in wanted)]
-        )
+        return np.concatenate([np.empty(0, int), *(self.atoms.index[f].ravel() for f in self.parents if f in wanted)])
 
     def multiple_of_rate(self) -> tuple[Array, Array]:
         """(factor, atom) such that each element is factor × that rate; the atom is −1 for a constant."""
@@ -188,15 +179,11 @@ class Probe:
         point[columns] = 1
         factor = self(point)
         point[columns] = np.arange(len(columns)) + 2
-        position = (
-            np.nan_to_num(np.rint(self(point) / factor), nan=1).clip(1, len(columns) + 1).astype(int) - 2
-        )
+        position = np.nan_to_num(np.rint(self(point) / factor), nan=1).clip(1, len(columns) + 1).astype(int) - 2
         atom = np.append(columns, -1)[position]
         for trial in self._trials():
             if not np.allclose(self(trial), factor * np.append(trial, 1)[atom], 1e-9, 0):
-                raise self.refusal(
-                    "its rate or precision must be a constant times one Gamma-distributed value"
-                )
+                raise self.refusal("its rate or precision must be a constant times one Gamma-distributed value")
         return factor, atom
 
     def probability(self) -> Array:
@@ -215,17 +202,13 @@ class Probe:
         cell = np.where(self(trials[0]) == values, -1, cell)
         for trial in trials:
             if not np.allclose(self(trial), np.where(cell < 0, values, weights(trial)[cell]), 1e-9, 0):
-                raise self.refusal(
-                    "each probability must be a Beta value, one minus it, or a Dirichlet weight"
-                )
+                raise self.refusal("each probability must be a Beta value, one minus it, or a Dirichlet weight")
         return cell
 
     def affine(self) -> tuple[Array, sparse.csr_array]:
         """(offset, matrix) such that the flattened parameter is offset + matrix @ atoms."""
         atoms = self.atoms
-        columns = self._columns(
-            [f for f in self.parents if f not in atoms.powers and f not in atoms.simplexes]
-        )
+        columns = self._columns([f for f in self.parents if f not in atoms.powers and f not in atoms.simplexes])
 
         def at(values: Array | float) -> Array:
             point = self.base.copy()
@@ -242,26 +225,19 @@ class Probe:
 
         def holds(matrix: sparse.csr_array) -> bool:
             return all(
-                (
-                    np.abs(self(t).ravel() - flat - matrix @ t)
-                    <= 1e-10 * (np.abs(flat) + abs(matrix) @ np.abs(t))
-                ).all()
+                (np.abs(self(t).ravel() - flat - matrix @ t) <= 1e-10 * (np.abs(flat) + abs(matrix) @ np.abs(t))).all()
                 for t in self._trials()
             )
 
         # Group means use one variable in each row, and can be read in two passes however many there are.
         factor = slopes(1.0)
         rows = np.flatnonzero(factor)
-        position = (
-            np.rint(slopes(np.arange(len(columns)) + 1.0)[rows] / factor[rows]).clip(1, len(columns)) - 1
-        )
+        position = np.rint(slopes(np.arange(len(columns)) + 1.0)[rows] / factor[rows]).clip(1, len(columns)) - 1
         matrix = sparse.csr_array((factor[rows], (rows, columns[position.astype(int)])), shape)
         if holds(matrix):
             return offset, matrix
         if len(columns) > MAX_COEFFICIENTS or len(columns) * offset.size > MAX_DESIGN_SIZE:
-            raise self.refusal(
-                f"a regression with {offset.size:,} rows and {len(columns):,} columns is too large"
-            )
+            raise self.refusal(f"a regression with {offset.size:,} rows and {len(columns):,} columns is too large")
         if len(columns):
             design = sparse.csr_array(np.column_stack([slopes(unit) for unit in np.eye(len(columns))]))
             matrix = sparse.csr_array((design.data, columns[design.indices], design.indptr), shape)

@@ -27,9 +27,7 @@ def fixed(declared: Declared, name: str, graphs: list[Variable]) -> list[Array]:
 def children(declared: Declared, free: Free, kind: str) -> list[Observed]:
     found = [o for o in declared.observed if free in declared.parents(o.rv)]
     if others := [o for o in found if family(o.rv) != kind]:
-        raise NotConjugateError(
-            f"`{others[0].name}` is not conjugate to `{free.name}`, which needs {kind} data."
-        )
+        raise NotConjugateError(f"`{others[0].name}` is not conjugate to `{free.name}`, which needs {kind} data.")
     return found
 
 
@@ -51,8 +49,7 @@ class UpperEnd:
             if (atom < 0).any():
                 raise NotConjugateError(f"Not all of `{observed.name}` depends on `{free.name}`.")
             factor, element = (
-                np.broadcast_to(a, observed.data.shape).ravel()
-                for a in (factor, atom - atoms.index[free].min())
+                np.broadcast_to(a, observed.data.shape).ravel() for a in (factor, atom - atoms.index[free].min())
             )
             counts += np.bincount(element, minlength=size)
             np.maximum.at(largest, element, (observed.data - start).ravel() / factor)
@@ -105,9 +102,7 @@ class PrecisionMatrix:
         rows = [np.empty((0, width))]
         for observed in self.observed:
             mean, covariance = parameters(observed.rv)
-            is_mean = not means or np.allclose(
-                self._at(mean, observed.name), self._trial[means[0].name], 1e-12, 0
-            )
+            is_mean = not means or np.allclose(self._at(mean, observed.name), self._trial[means[0].name], 1e-12, 0)
             if not is_mean or not np.isclose(self._multiple(covariance, observed.name), 1, 1e-9, 0):
                 raise NotConjugateError(
                     f"`{observed.name}` must have exactly `{free.name}` as its precision, and the prior's mean."
@@ -127,9 +122,7 @@ class PrecisionMatrix:
         else:
             # The mean is known, so it plays no part; any kappa serves.
             scale = np.linalg.inv(np.linalg.inv(root @ root.T) + data.T @ data)
-            self._posterior = NormalWishart(
-                np.zeros(width), np.ones(()), df + len(data), (scale + scale.T) / 2
-            )
+            self._posterior = NormalWishart(np.zeros(width), np.ones(()), df + len(data), (scale + scale.T) / 2)
             centre = self._posterior.centre()
             fit = Scatter.of(data, width).log_likelihood(centre) + wishart_logpdf(
                 centre["precision"], df, root @ root.T
@@ -144,9 +137,7 @@ class PrecisionMatrix:
     def _multiple(self, covariance: Variable, name: str) -> Array:
         """c such that the covariance is c times the inverse of the Wishart variable."""
         product = self._at(covariance, name) @ self._trial[self.free[0].name]
-        if not np.allclose(
-            product, product.flat[0] * np.eye(product.shape[-1]), 1e-9, 1e-9 * abs(product.flat[0])
-        ):
+        if not np.allclose(product, product.flat[0] * np.eye(product.shape[-1]), 1e-9, 1e-9 * abs(product.flat[0])):
             raise NotConjugateError(f"The precision of `{name}` must be a multiple of `{self.free[0].name}`.")
         return product.flat[0]
 
