@@ -42,7 +42,7 @@ def entry(name, value):
 
 
 def results():
-    from bayesproof.analysis import posterior, sweeps
+    from bayesproof.analysis import posterior, sensitivity, sequential
     from bayesproof.graph.recognition import ExactSolution
     from bayesproof.verification import derivation, report
 
@@ -52,8 +52,8 @@ def results():
         report.Finding,
         posterior.Occam,
         posterior.PriorSwap,
-        sweeps.Sensitivity,
-        sweeps.Sequential,
+        sensitivity.Sensitivity,
+        sequential.Sequential,
     )
 
 

@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from bayesproof.analysis.hypotheses import hypotheses
     from bayesproof.analysis.posterior import occam, predict, swap_prior
     from bayesproof.analysis.sampling import sample
-    from bayesproof.analysis.sweeps import sensitivity, sequential
+    from bayesproof.analysis.sensitivity import sensitivity
+    from bayesproof.analysis.sequential import sequential
     from bayesproof.graph.editing import with_prior
     from bayesproof.graph.recognition import exact
     from bayesproof.results import Evidence
@@ -54,8 +55,8 @@ _HOMES = {
     "predict": "analysis.posterior",
     "sample": "analysis.sampling",
     "save": "storage",
-    "sensitivity": "analysis.sweeps",
-    "sequential": "analysis.sweeps",
+    "sensitivity": "analysis.sensitivity",
+    "sequential": "analysis.sequential",
     "swap_prior": "analysis.posterior",
     "verify": "verification.verify",
     "with_prior": "graph.editing",

@@ -7,7 +7,8 @@ from matplotlib.figure import Figure
 
 from bayesproof.analysis.comparison import Comparison
 from bayesproof.analysis.posterior import Occam, PriorSwap
-from bayesproof.analysis.sweeps import Sensitivity, Sequential
+from bayesproof.analysis.sensitivity import Sensitivity
+from bayesproof.analysis.sequential import Sequential
 from bayesproof.estimators import SamplingDistribution
 from bayesproof.plots import checks, distributions, selection
 from bayesproof.plots.distributions import densities, posterior, predictive

@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 from bayesproof import inputs
 from bayesproof.analysis.comparison import Comparison, compare
 from bayesproof.analysis.posterior import Occam, Posterior
-from bayesproof.analysis.sweeps import Sensitivity, Sequential
+from bayesproof.analysis.sensitivity import Sensitivity
+from bayesproof.analysis.sequential import Sequential
 from bayesproof.conjugate import polynomial_design
 from bayesproof.errors import InputError
 from bayesproof.estimators import SamplingDistribution, occam_coin

@@ -89,8 +89,8 @@ def calibrate(
 
 def _source(model: Any) -> pm.Model:
     declared = Declared(model)
-    audited = audit(declared, dict.fromkeys(declared.potentials, "prior"))
-    if declared.potentials or any(declared.added_transforms(f) for f in declared.free) or audited.improper:
+    audit(declared, dict.fromkeys(declared.potentials, "prior"))  # Refuses an improper prior.
+    if declared.potentials or any(declared.added_transforms(f) for f in declared.free):
         raise UnsupportedModelError(
             "Simulation ignores Potentials and added transforms, so it cannot calibrate this model."
         )

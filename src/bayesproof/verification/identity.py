@@ -139,14 +139,14 @@ def check_identity(
     draws: Points | None,
     offset: tuple[float, float] | None,
     rng: np.random.Generator,
-) -> Outcome:
+    outcome: Outcome,
+) -> None:
     """`offset` is what turns the declared density's log integral into a log evidence, and its error."""
-    outcome = Outcome()
     points = _points(declared, claim, draws, rng) if declared.free else {}
     joint = Joint.at(declared, points)
     possible = np.isfinite(joint.values)
     if not possible.any():
-        return outcome
+        return
     inside = {name: values[possible] for name, values in points.items()}
     alone = [
         f
@@ -175,7 +175,7 @@ def check_identity(
         _, _, residual, best = _spread(joint, claimed)
         outcome.settled.add(("joint", ""))
     else:
-        return outcome
+        return
     outcome.posterior_is_right = all(passed)
     if outcome.posterior_is_right and claim.log_evidence is not None and offset is not None:
         right, tolerance = (
@@ -192,7 +192,6 @@ def check_identity(
                 finding = replace(finding, text=f"{finding.text} Or else `log_density` is not normalised.")
             outcome.findings.append(finding)
             outcome.settled.add(("evidence", ""))
-    return outcome
 
 
 def _keep_residual(outcome: Outcome, points: Points, residual: Array) -> None:

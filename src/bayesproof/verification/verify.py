@@ -71,14 +71,7 @@ def verify_declared(
     if always_sample and declared.free:
         simulation = Simulation(declared, idata, rng, progressbar)
     if claim is not None:
-        found = check_identity(declared, claim, simulation.points if simulation else None, offset, rng)
-        outcome = Outcome(
-            outcome.tables + found.tables,
-            outcome.findings + found.findings,
-            outcome.settled | found.settled,
-            found.curves,
-            found.posterior_is_right,
-        )
+        check_identity(declared, claim, simulation.points if simulation else None, offset, rng, outcome)
         if not outcome.tables and (fault := explain_impossible(declared)):
             raise fault
         if is_users:

@@ -1,0 +1,111 @@
+"""The evidence under one prior, from draws made under others."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from bayesproof import chains
+from bayesproof.analysis.evidence import evidence_of
+from bayesproof.analysis.sampling import sample_declared
+from bayesproof.bridge.estimator import Options
+from bayesproof.errors import UnreliableEstimateError
+from bayesproof.graph.audit import Audit
+from bayesproof.graph.declared import Declared, element_names
+from bayesproof.graph.density import Density
+from bayesproof.graph.draws import from_tree
+from bayesproof.graph.nuts import Settings
+from bayesproof.inputs import Array
+from bayesproof.results import Evidence
+
+SUMMARISED = 12
+_REWEIGHTED_SE = 0.0025
+_LARGEST_WEIGHT = 0.003
+
+
+@dataclass(frozen=True)
+class Fit:
+    evidence: Evidence
+    #: (chain, draw, value), unconstrained.
+    draws: Array
+
+
+def fit_prior(declared: Declared, audited: Audit, rng: np.random.Generator) -> Fit:
+    idata = sample_declared(declared, Settings(), rng, progressbar=False)
+    try:
+        found = evidence_of(declared, audited, idata, "bridge", Options(effort=0.2), rng)
+    except UnreliableEstimateError:
+        return Fit(evidence_of(declared, audited, None, "bridge", Options(), rng), np.empty((0, 0, declared.size)))
+    return Fit(found, from_tree(declared, idata))
+
+
+def moments(declared: Declared, rows: Array, weights: Array) -> dict[str, float]:
+    points = declared.constrain(rows)
+    row: dict[str, float] = {}
+    named = [
+        pair
+        for f in declared.free
+        for pair in zip(element_names(f.name, f.shape), points[f.name].reshape(len(rows), -1).T, strict=True)
+    ]
+    for name, values in named[:SUMMARISED]:
+        mean = float(weights @ values)
+        row |= {f"{name} mean": mean, f"{name} sd": np.sqrt(weights @ (values - mean) ** 2)}
+    return row
+
+
+class Reweighter:
+    """Draws from a few fitted priors stand in for the rest, as one mixture with known normalising constants."""
+
+    def __init__(self, models: dict[int, tuple[Declared, Audit]]) -> None:
+        self.models = models
+        self.fits: dict[int, Fit] = {}
+        layouts = {tuple((f.name, f.value_shape) for f in declared.free) for declared, _ in models.values()}
+        is_plain = all(
+            not audited.unnormalised and not declared.potentials and not any(f.is_discrete for f in declared.free)
+            for declared, audited in models.values()
+        )
+        self.densities = (
+            {k: Density.of(d, constants=a.constants) for k, (d, a) in models.items()}
+            if len(layouts) == 1 and is_plain
+            else {}
+        )
+        self._values: dict[tuple[int, int], Array] = {}
+
+    def add(self, index: int, fit: Fit) -> None:
+        # Draws of one labelling of a mixture cannot speak for the others under a new prior.
+        if index in self.densities and fit.draws.size and not any("labellings" in note for note in fit.evidence.notes):
+            self.fits[index] = fit
+
+    def _at(self, index: int) -> Array:
+        for anchor, fit in self.fits.items():
+            if (index, anchor) not in self._values:
+                self._values[index, anchor] = self.densities[index].compiled(
+                    fit.draws.reshape(-1, fit.draws.shape[-1])
+                )[0]
+        return np.array([self._values[index, anchor] for anchor in self.fits])
+
+    def row(self, index: int) -> dict[str, Any] | None:
+        """None where the weights are too uneven, or where the prior is not between two that were fitted."""
+        if not self.fits or not min(self.fits) < index < max(self.fits):
+            return None
+        anchors = np.array([self._at(k) - fit.evidence.log_evidence for k, fit in self.fits.items()])
+        mixture = special.logsumexp(anchors, axis=0) - np.log(len(anchors))
+        logs = self._at(index) - mixture
+        value = float(special.logsumexp(logs) - np.log(logs.size))
+        weights = np.exp(logs - value)
+        if not np.isfinite(weights).all():
+            return None
+        # Each fitted posterior's own weights are known to average 1, so they serve as control variates.
+        controls = np.exp(anchors[1:] - mixture).reshape(len(anchors) - 1, -1).T - 1
+        slopes = np.linalg.lstsq(controls - controls.mean(0), weights.ravel(), rcond=1e-3)[0]
+        adjusted = weights - (controls @ slopes).reshape(weights.shape)
+        value += float(np.log(adjusted.mean()))
+        error = np.linalg.norm(chains.mcse(adjusted.T.reshape(Settings.chains, -1, len(anchors)))) / len(anchors)
+        se = float(np.hypot(error, max(fit.evidence.se for fit in self.fits.values())))
+        if not (se < _REWEIGHTED_SE and weights.max() / weights.size < _LARGEST_WEIGHT):
+            return None
+        rows = np.vstack([fit.draws.reshape(-1, fit.draws.shape[-1]) for fit in self.fits.values()])
+        return {"log_evidence": value, "se": se, "method": "reweighted"} | moments(
+            self.models[index][0], rows, weights.ravel() / weights.size
+        )

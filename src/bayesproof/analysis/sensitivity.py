@@ -1,0 +1,181 @@
+"""The evidence and the posterior along a grid of priors."""
+
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Executor
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import interpolate, optimize
+
+from bayesproof import inputs
+from bayesproof.analysis.comparison import check_same_data
+from bayesproof.analysis.evidence import evidence
+from bayesproof.analysis.parallel import run_all
+from bayesproof.analysis.reweighting import SUMMARISED, Reweighter, fit_prior, moments
+from bayesproof.display import Displayed
+from bayesproof.errors import InputError, NotConjugateError, UnreliableEstimateError
+from bayesproof.graph.audit import Audit, audit, describe_data
+from bayesproof.graph.declared import Declared, element_names
+from bayesproof.graph.distributions import as_distribution
+from bayesproof.graph.recognition import recognise
+from bayesproof.results import Evidence
+
+MAX_GRID = 2000
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Sensitivity(Displayed):
+    """A row of `table` for each prior.
+
+    On a numeric grid, `optimum` is the value with the greatest evidence (empirical Bayes), `maximum` the
+    log Bayes factor there (or the log evidence, with no rival), and `crossings` the values at which the
+    Bayes factor is 1. All three are refined between the grid's points.
+    """
+
+    table: pd.DataFrame
+    optimum: Any
+    maximum: float
+    crossings: tuple[float, ...]
+    notes: tuple[str, ...] = ()
+
+    def _parts(self) -> tuple[str, pd.DataFrame | None, list[str]]:
+        what = "log Bayes factor" if "log_bayes_factor" in self.table else "log evidence"
+        optimum = f"{self.optimum:.6g}" if isinstance(self.optimum, float) else self.optimum
+        notes = [f"The Bayes factor is 1 at {', '.join(f'{x:.6g}' for x in self.crossings)}."] * bool(self.crossings)
+        shown = self.table.iloc[:: 1 + len(self.table) // 13].reset_index().dropna(axis=1, how="all")
+        return f"The {what} is greatest, {self.maximum:.6g}, at {optimum}", shown, [*notes, *self.notes]
+
+
+def _exact_row(declared: Declared, audited: Audit) -> dict[str, Any] | None:
+    with suppress(NotConjugateError):
+        if not audited.unnormalised and not audited.constants:
+            solution = recognise(declared)
+            named: list[tuple[str, float, float]] = []
+            for f in declared.free:
+                marginals = as_distribution(solution.posterior[f.name], f.name).marginals
+                named += zip(
+                    element_names(f.name, f.shape),
+                    np.ravel(marginals.mean()),
+                    np.ravel(marginals.std()),
+                    strict=True,
+                )
+            columns = {
+                f"{name} {key}": value
+                for name, mean, sd in named[:SUMMARISED]
+                for key, value in (("mean", mean), ("sd", sd))
+            }
+            return {"log_evidence": solution.log_integral, "se": 0.0, "method": "exact"} | columns
+    return None
+
+
+def sensitivity(
+    build: Callable[[Any], Any],
+    grid: Iterable[Any],
+    *,
+    against: Any = None,
+    potentials: Mapping[str, str] | None = None,
+    executor: Executor | None = None,
+    random_seed: inputs.Seed = None,
+    progressbar: bool = True,
+) -> Sensitivity:
+    """The evidence and the posterior of `build(value)` for each value of a grid of priors.
+
+    `against` is a rival model or `Evidence`, for Bayes factors. Without a closed form, a few priors are
+    fitted and their draws reweighted for the rest; more are fitted wherever the weights fail. A prior
+    that cannot be fitted gets a row of NaN and a note.
+    """
+    values, rng = list(grid), inputs.generator(random_seed)
+    if not 1 <= len(values) <= MAX_GRID:
+        raise InputError(f"`grid` must have from 1 to {MAX_GRID:,} values, but has {len(values):,}.")
+    is_numeric = all(np.ndim(v) == 0 and isinstance(v, int | float | np.number) for v in values)
+    values = sorted(set(values)) if is_numeric else values
+    models = {k: (declared := Declared(build(v)), audit(declared, potentials)) for k, v in enumerate(values)}
+    rival = (
+        against
+        if against is None or isinstance(against, Evidence)
+        else evidence(against, random_seed=rng, progressbar=progressbar)
+    )
+    data = {
+        "the grid's first": describe_data(*models[0]),
+        "the grid's last": describe_data(*models[len(values) - 1]),
+    }
+    notes = list(check_same_data(data | ({"against": rival.data} if rival and rival.data else {})))
+    rows = {k: row for k, model in models.items() if (row := _exact_row(*model))}
+    pending, seeds = [k for k in models if k not in rows], rng.spawn(len(values))
+    reweighter = Reweighter({k: models[k] for k in pending})
+    while pending:
+        runs = np.split(pending, np.flatnonzero(np.diff(pending) > 1) + 1)
+        chosen = (
+            pending
+            if not reweighter.densities
+            else [int(run[len(run) // 2]) for run in runs]
+            if reweighter.fits
+            else sorted({pending[0], pending[-1]})
+        )
+        for k, fit in zip(
+            chosen,
+            run_all([partial(fit_prior, *models[k], seeds[k]) for k in chosen], executor, "Fitting", progressbar),
+            strict=True,
+        ):
+            if isinstance(fit, Exception):
+                rows[k] = {"log_evidence": np.nan, "se": np.nan, "method": "failed"}
+                notes.append(f"At {values[k]}: {fit}")
+                continue
+            draws = fit.draws.reshape(-1, fit.draws.shape[-1])
+            rows[k] = {
+                "log_evidence": fit.evidence.log_evidence,
+                "se": fit.evidence.se,
+                "method": fit.evidence.method,
+            }
+            rows[k] |= moments(models[k][0], draws, np.full(len(draws), 1 / len(draws))) if len(draws) else {}
+            reweighter.add(k, fit)
+        rows |= {k: row for k in pending if k not in rows and (row := reweighter.row(k))}
+        pending = [k for k in pending if k not in rows]
+    table = pd.DataFrame(
+        [rows[k] for k in models], index=pd.Index(values if is_numeric else map(str, values), name="prior")
+    )
+    if table["log_evidence"].isna().all():
+        raise UnreliableEstimateError(f"No prior of the grid could be fitted. {notes[-1]}")
+    baseline = rival.log_evidence if rival else 0.0
+    if rival:
+        table.insert(3, "log_bayes_factor", table["log_evidence"] - baseline)
+        table.insert(4, "log_bayes_factor_se", np.hypot(table["se"], rival.se))
+    curve = table["log_evidence"].dropna() - baseline
+    if not is_numeric or len(curve) < 3 or all(isinstance(v, int | np.integer) for v in values):
+        return Sensitivity(
+            table,
+            values[int(np.nanargmax(table["log_evidence"]))],
+            float(curve.max()),
+            _crossings(curve, _smooth(curve)) if rival and is_numeric and len(curve) > 1 else (),
+            tuple(notes),
+        )
+    is_exact = (table["method"] == "exact").all()
+    function = (lambda value: recognise(Declared(build(value))).log_integral - baseline) if is_exact else _smooth(curve)
+    best = int(curve.argmax())
+    if best in (0, len(curve) - 1):
+        optimum, maximum = float(curve.index[best]), float(curve.iloc[best])
+        notes.append("The optimum is at the end of the grid, so the true one may lie beyond it.")
+    else:
+        bounds = curve.index[[best - 1, best + 1]]
+        found = optimize.minimize_scalar(
+            lambda v: -function(v), bounds=bounds, method="bounded", options={"xatol": 1e-7 * np.ptp(bounds)}
+        )
+        optimum, maximum = float(found.x), float(-found.fun)
+    return Sensitivity(table, optimum, maximum, _crossings(curve, function) if rival else (), tuple(notes))
+
+
+def _smooth(curve: pd.Series) -> Callable[[float], float]:
+    """An interpolant, on the log scale if the grid is spread over one."""
+    x = curve.index.to_numpy(float)
+    scale = np.log if x[0] > 0 and x[-1] > 30 * x[0] else np.asarray
+    spline = interpolate.Akima1DInterpolator(scale(x), curve.to_numpy(), extrapolate=True)
+    return lambda value: float(spline(scale(value)))
+
+
+def _crossings(curve: pd.Series, function: Callable[[float], float]) -> tuple[float, ...]:
+    signs, x = np.sign(curve.to_numpy()), curve.index.to_numpy(float)
+    return tuple(float(optimize.brentq(function, x[k], x[k + 1])) for k in np.flatnonzero(signs[:-1] * signs[1:] < 0))
