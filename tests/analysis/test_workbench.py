@@ -264,3 +264,19 @@ def test_groups_under_a_prior_that_conflicts_with_the_data():
 def test_bad_groups(arguments, options, match):
     with pytest.raises(bp.InputError, match=match):
         bp.by_group(table_of_groups(), *arguments, **options)
+
+
+def test_a_default_test_is_swept_over_its_prior_scale():
+    gain = np.array([1.2, 2.4, 1.3, 1.3, 0, 1, 1.8, 0.8, 4.6, 1.4])
+    test, t = models.t_test(gain), stats.ttest_1samp(gain, 0).statistic
+    options = {"build": lambda r: models.t_test(gain, scale=r)["alternative"], "grid": np.linspace(0.2, 2, 7)}
+    table = bp.sensitivity(**options, against=test["null"], shared_improper=test.shared_improper, random_seed=0).table
+    assert "log_evidence" not in table
+    for scale, row in table.iterrows():
+        alternative = integrate.quad(
+            lambda d, r: stats.nct.pdf(t, 9, d * 10**0.5) * stats.cauchy.pdf(d, 0, r), -2, 6, args=(scale,)
+        )[0]
+        error = row["log_bayes_factor"] - np.log(alternative / stats.t.pdf(t, 9))
+        assert abs(error) < 4 * row["log_bayes_factor_se"] + 1e-6
+    with pytest.raises(bp.InputError, match="against"):
+        bp.sensitivity(**options, shared_improper=test.shared_improper)

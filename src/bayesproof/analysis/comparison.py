@@ -5,7 +5,7 @@ from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import combinations
+from itertools import combinations, pairwise
 from typing import Any
 
 import numpy as np
@@ -195,11 +195,9 @@ def compare(
         raise InputError("`models` must be a dict of at least two models by name.")
     shared_improper = shared_improper or getattr(models, "shared_improper", ())
     target_se = target_se or getattr(models, "target_se", None)
-    shared = (shared_improper,) if isinstance(shared_improper, str) else tuple(shared_improper)
+    shared = shared_names(shared_improper)
     weights, options = prior_weights(list(models), prior), Options("auto", target_se, progressbar)
-    pending = _read(models, potentials or {}, shared)
-    if shared:
-        _check_shared(models, pending, shared)
+    pending = read_models(models, potentials or {}, shared)
     data = {name: describe_data(*pending[name][:2]) if name in pending else models[name].data for name in models}
     notes = check_same_data({name: dataset for name, dataset in data.items() if dataset})
     rngs = inputs.generator(random_seed).spawn(len(pending))
@@ -239,7 +237,11 @@ def prior_weights(names: list[str], prior: Any) -> Array:
     return weights / weights.sum()
 
 
-def _read(
+def shared_names(shared_improper: Collection[str]) -> tuple[str, ...]:
+    return (shared_improper,) if isinstance(shared_improper, str) else tuple(shared_improper)
+
+
+def read_models(
     models: Mapping[str, Any], potentials: Mapping[str, str], shared: tuple[str, ...]
 ) -> dict[str, tuple[Declared, Audit, Any]]:
     """Audit every model before any is sampled, so that a refusal comes at once."""
@@ -261,6 +263,8 @@ def _read(
             )
     if unused := potentials.keys() - used:
         raise InputError(f"`potentials` names `{min(unused)}`, which is in none of the models.")
+    if shared:
+        _check_shared(models, pending, shared)
     return pending
 
 
@@ -277,7 +281,7 @@ def _check_shared(
                 "Only variables that are improper in every model can be shared; give the others proper priors."
             )
     signatures = {name: improper_signature(declared, audited) for name, (declared, audited, _) in pending.items()}
-    for a, b in combinations(signatures, 2):
+    for a, b in pairwise(signatures):
         if signatures[a] != signatures[b]:
             raise IncomparableError(
                 f"Models {a!r} and {b!r} do not have the same improper prior on {list(shared)}, so the constants "

@@ -1,6 +1,6 @@
 """The evidence and the posterior along a grid of priors."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,17 +12,17 @@ import pandas as pd
 from scipy import interpolate, optimize
 
 from bayesproof import inputs
-from bayesproof.analysis.comparison import check_same_data
-from bayesproof.analysis.evidence import evidence
+from bayesproof.analysis.comparison import check_same_data, read_models, shared_names
+from bayesproof.analysis.evidence import evidence_of
 from bayesproof.analysis.parallel import run_all
 from bayesproof.analysis.reweighting import SUMMARISED, Reweighter, fit_prior, moments
+from bayesproof.bridge.estimator import Options
 from bayesproof.display import Displayed
 from bayesproof.errors import InputError, NotConjugateError, UnreliableEstimateError
-from bayesproof.graph.audit import Audit, audit, describe_data
+from bayesproof.graph.audit import Audit, describe_data
 from bayesproof.graph.declared import Declared, element_names
 from bayesproof.graph.distributions import as_distribution
 from bayesproof.graph.recognition import recognise
-from bayesproof.results import Evidence
 
 MAX_GRID = 2000
 
@@ -77,6 +77,7 @@ def sensitivity(
     grid: Iterable[Any],
     *,
     against: Any = None,
+    shared_improper: Collection[str] = (),
     potentials: Mapping[str, str] | None = None,
     executor: Executor | None = None,
     random_seed: inputs.Seed = None,
@@ -84,21 +85,24 @@ def sensitivity(
 ) -> Sensitivity:
     """The evidence and the posterior of `build(value)` for each value of a grid of priors.
 
-    `against` is a rival model or `Evidence`, for Bayes factors. Without a closed form, a few priors are
-    fitted and their draws reweighted for the rest; more are fitted wherever the weights fail. A prior
-    that cannot be fitted gets a row of NaN and a note.
+    `against` is a rival model or `Evidence`, for Bayes factors, and `shared_improper` is as in `compare`.
+    Without a closed form, a few priors are fitted and their draws reweighted for the rest; more are
+    fitted wherever the weights fail. A prior that cannot be fitted gets a row of NaN and a note.
     """
     values, rng = list(grid), inputs.generator(random_seed)
     if not 1 <= len(values) <= MAX_GRID:
         raise InputError(f"`grid` must have from 1 to {MAX_GRID:,} values, but has {len(values):,}.")
     is_numeric = all(np.ndim(v) == 0 and isinstance(v, int | float | np.number) for v in values)
     values = sorted(set(values)) if is_numeric else values
-    models = {k: (declared := Declared(build(v)), audit(declared, potentials)) for k, v in enumerate(values)}
-    rival = (
-        against
-        if against is None or isinstance(against, Evidence)
-        else evidence(against, random_seed=rng, progressbar=progressbar)
-    )
+    shared = shared_names(shared_improper)
+    if shared and against is None:
+        raise InputError("`shared_improper` leaves only Bayes factors, so give a rival model as `against`.")
+    built = {f"{k + 1} of the grid": build(value) for k, value in enumerate(values)}
+    read = read_models(built if against is None else built | {"against": against}, potentials or {}, shared)
+    models = {k: read[name][:2] for k, name in enumerate(built)}
+    rival = against
+    if "against" in read:
+        rival = evidence_of(*read["against"], "auto", Options(progressbar=progressbar), rng)
     data = {
         "the grid's first": describe_data(*models[0]),
         "the grid's last": describe_data(*models[len(values) - 1]),
@@ -145,10 +149,12 @@ def sensitivity(
         table.insert(3, "log_bayes_factor", table["log_evidence"] - baseline)
         table.insert(4, "log_bayes_factor_se", np.hypot(table["se"], rival.se))
     curve = table["log_evidence"].dropna() - baseline
+    if shared:
+        table = table.drop(columns=["log_evidence", "se"])
     if not is_numeric or len(curve) < 3 or all(isinstance(v, int | np.integer) for v in values):
         return Sensitivity(
             table,
-            values[int(np.nanargmax(table["log_evidence"]))],
+            values[int(np.nanargmax(table["log_bayes_factor" if rival else "log_evidence"]))],
             float(curve.max()),
             _crossings(curve, _smooth(curve)) if rival and is_numeric and len(curve) > 1 else (),
             tuple(notes),

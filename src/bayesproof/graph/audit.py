@@ -99,7 +99,7 @@ def audit(declared: Declared, potentials: Mapping[str, str] | None, allowed_impr
 def improper_prior(cause: str) -> ImproperPriorError:
     return ImproperPriorError(
         f"{cause}, so the model has no evidence. Give it a proper prior; or, if all your models share this one, "
-        "get Bayes factors from `compare(..., shared_improper=[...])`."
+        "get Bayes factors from `compare(..., shared_improper=[...])`, or from `sensitivity` in the same way."
     )
 
 

@@ -101,14 +101,12 @@ def _checks(result: Report) -> Figure:
 
 def _choices(curves: Mapping[str, Any]) -> Figure:
     """ArviZ's calibration plot wants draws of the outcome, so the probabilities are spelled out as such."""
-    levels, choices = (np.arange(400) + 0.5) / 400, curves["choices"]
-    predicted = {
-        name: (
-            ("chain", "draw", "simulation"),
-            (levels[None, :, None] < np.array(c["probability"])).astype(int),
-        )
-        for name, c in choices.items()
-    }
+    levels, choices = (np.arange(1000) + 0.5) / 1000, curves["choices"]
+    predicted = {}
+    for name, choice in choices.items():
+        # Shuffled, as the band takes the simulations' outcomes to be independent.
+        outcomes = np.random.default_rng(0).permuted(levels[None, :, None] < np.array(choice["probability"]), axis=1)
+        predicted[name] = (("chain", "draw", "simulation"), outcomes.astype(int))
     observed = {name: ("simulation", np.array(c["true"], int)) for name, c in choices.items()}
     tree = xr.DataTree.from_dict({"posterior_predictive": xr.Dataset(predicted), "observed_data": xr.Dataset(observed)})
     found = az.plot_ppc_pava(tree, backend="matplotlib", figure_kwargs={"figsize": (4.5 * len(choices), 3.6)})

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
 from bayesproof import inputs
@@ -83,13 +84,9 @@ def occam_razor(n: int = 5, prior: tuple[float, float] = (1, 1)) -> Figure:
 @styled
 def occam(result: Occam) -> Figure:
     figure, (axes,) = panels(1, height=2.2)
-    bars = axes.barh(
-        ["fit", "Occam penalty", "log evidence"],
-        [result.fit, -result.penalty, result.fit - result.penalty],
-        left=[0, result.fit, 0],
-        color=[BLUE, RED, GREY],
-    )
-    axes.bar_label(bars, fmt="{:.3g}", label_type="center")
+    parts = {"fit": result.fit, "Occam penalty": -result.penalty, "log evidence": result.fit - result.penalty}
+    labels = [f"{name}\n{value:.2f}" for name, value in parts.items()]
+    axes.barh(labels, list(parts.values()), left=[0, result.fit, 0], color=[BLUE, RED, GREY])
     axes.invert_yaxis()
     axes.set_xlabel("nats")
     return figure
@@ -97,9 +94,14 @@ def occam(result: Occam) -> Figure:
 
 @styled
 def sensitivity(result: Sensitivity) -> Figure:
-    """The Bayes factor (or the evidence) and the first parameter's posterior, against the prior."""
+    """The Bayes factor (or the evidence) and the posterior of the parameter that moves most, against the prior."""
     table, x = result.table, result.table.index
-    means = [column for column in table if column.endswith(" mean")][:1]
+    movement = {
+        column: (table[column].max() - table[column].min()) / table[column.removesuffix("mean") + "sd"].median()
+        for column in table
+        if column.endswith(" mean")
+    }
+    means = list(pd.Series(movement, dtype=float).fillna(0).nlargest(1).index)
     figure, grid = panels(1 + len(means), width=4.6, height=3.2)
     has_rival = "log_bayes_factor" in table
     y, error = (

@@ -109,7 +109,7 @@ class Restricted:
     def __init__(self, declared: Declared, free: Free, solve: Solver, base: Variable, low: float, high: float) -> None:
         if len(declared.free) > 1:
             raise NotConjugateError(
-                f"The truncated prior of `{free.name}` has a closed form here only with no other variable."
+                f"The {family(free.rv)} prior of `{free.name}` can be conjugate only in a model with no other variable."
             )
         self._name, self._whole, self._ends = free.name, solve(base), (low, high)
         posterior = self._whole.marginals()[free.name]
