@@ -10,9 +10,6 @@ from benchmarks.accuracy.peers import ON_OUR_DRAWS, PEERS
 from benchmarks.accuracy.runs import OUT, read, results_file
 from benchmarks.tables import markdown
 
-# Fewer runs than this say too little about a peer's error to rank it.
-_MIN_RUNS = 3
-
 
 def _rmse(rows):
     errors = np.array([row["error"] for row in rows], float)
@@ -28,7 +25,8 @@ def _summary(name, seeds):
     times = {
         m: np.median([r["seconds"] for r in rows]) + sampling * (m in ON_OUR_DRAWS) for m, rows in peers.items() if rows
     }
-    ranked = [m for m in times if np.isfinite(rmse[m]) and len(peers[m]) >= min(_MIN_RUNS, seeds)]
+    # On a model with no data SMC returns 0 by construction, which is no estimate.
+    ranked = [m for m in times if rmse[m] > 0]
     best = min((rmse[m] for m in ranked if m in ON_OUR_DRAWS), default=np.nan)
     work = min((rmse[m] ** 2 * times[m] for m in ranked), default=np.nan)
 
@@ -68,7 +66,7 @@ def write(names, seeds):
             "d": r["d"],
             "bayesproof": f"{r['rmse']['bayesproof']:.2g}",
             **r["cells"],
-            "Gain": f"{r['gain']:,.3g}",
+            "Gain": f"{float(f'{r["gain"]:.2g}'):,g}",
         }
         for r in rows
     ]

@@ -87,3 +87,17 @@ def test_what_cannot_be_simulated_is_refused():
         bp.calibrate(basic(extra=lambda mu: pm.Potential("tilt", mu)))
     with pytest.raises(bp.InputError, match="not one vector"):
         bp.check_derivation(lambda x: models.bernoulli(np.c_[x, x]), lambda x: None)
+
+
+def test_a_claim_is_judged_where_the_data_rule_out_the_initial_point():
+    def build(x):
+        return model_of(lambda: pm.Uniform("x", 0, pm.Pareto("v", 3, 1), observed=x))
+
+    def check_with(scale):
+        def derive(x):
+            return bp.Solution({"v": stats.pareto(3 + len(x), scale=scale(x))})
+
+        return bp.check_derivation(build, derive, arguments={"x": lambda rng, n: rng.uniform(40, 90, n)}, random_seed=0)
+
+    assert check_with(max).verdict == "pass"
+    assert check_with(lambda x: 1).verdict == "fail"

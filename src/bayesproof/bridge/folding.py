@@ -76,7 +76,7 @@ def fold_group(inner: Folded, group: list[sparse.csr_array], rows: Array, is_exa
         return result
 
     rows = inner.fold(rows)
-    centre, variance = rows[target.evaluate(rows[::20])[0].argmax() * 20], np.diff(rows, axis=0).var(0)
+    centre, variance = rows[target.evaluate(rows[::20])[0].argmax() * 20], np.diff(rows, axis=0).var(0) + 1e-200
     for _ in range(6):
         # The jitter breaks ties, which would make the region more than one copy.
         away = centre - sum(element @ centre for element in group) / len(group)

@@ -221,6 +221,7 @@ def _warped(
     return density.changed(new, old, log_jacobian, inverse, f"The long tails of {names} were compressed.")
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def laplace(density: Density, start: Array) -> tuple[Array, Array] | None:
     """A mode, and a matrix that takes a standard normal to the normal that has the mode's curvature.
 

@@ -49,6 +49,7 @@ def fold(density: Density, draws: Array) -> Folded:
     mixed = _mixture_parameters(density)
     candidates = list(_candidates(_moves(density, mixed), folded.target, halves))
 
+    @np.errstate(over="ignore")
     def distance(matrix: sparse.csr_array) -> Array:
         """For each half chain, by how many standard deviations the map moves it."""
         return (2 * np.abs(matrix @ means - means) / (sds + abs(matrix) @ sds + 1e-300)).max(0)

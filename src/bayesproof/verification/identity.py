@@ -56,11 +56,11 @@ def claimed_points(claimed: Distribution, shape: tuple[int, ...], count: int, rn
     return points if points.shape == (count, *shape) and np.isfinite(points).all() else None
 
 
-def _points(declared: Declared, claim: Claim, draws: Points | None, rng: np.random.Generator) -> Points:
+def _points(declared: Declared, claim: Claim, draws: Points | None, width: float, rng: np.random.Generator) -> Points:
     """Half from the claim, if it can be drawn from, and half from the model, so that neither hides a region."""
     count = max(point_count(declared), 8)
     if draws is None:
-        scatter = rng.standard_normal((count, declared.size))
+        scatter = width * rng.standard_normal((count, declared.size))
         for free in declared.free:
             scatter[:, free.columns] = (
                 np.rint(scatter[:, free.columns]) if free.is_discrete else scatter[:, free.columns]
@@ -91,13 +91,13 @@ def _spread(joint: Joint, claimed: Array) -> tuple[float, float, Array, int]:
     """The residual that most exceeds its tolerance, that tolerance, all residuals, and the most precise point."""
     with np.errstate(invalid="ignore"):
         residual = joint.values - claimed
-        # Where both are too small to matter, one may have underflowed.
+        # Where both are too small to matter, one may have underflowed, or be the log of a subnormal float.
         negligible = (joint.values < np.nanmax(joint.values) - 600) & ~(
             claimed > np.max(claimed, where=np.isfinite(claimed), initial=-np.inf) - 600
         )
         ignored = (
             (np.isneginf(joint.values) & ~(claimed > -np.inf))
-            | (negligible & ~np.isfinite(residual))
+            | (negligible & (~np.isfinite(residual) | ((claimed > -800) & (claimed < -650))))
             | np.isnan(joint.values)
         )
         tolerance = _SLACK * (joint.tolerance + 1e-15 * np.nan_to_num(np.abs(claimed), posinf=0))
@@ -142,9 +142,13 @@ def check_identity(
     outcome: Outcome,
 ) -> None:
     """`offset` is what turns the declared density's log integral into a log evidence, and its error."""
-    points = _points(declared, claim, draws, rng) if declared.free else {}
-    joint = Joint.at(declared, points)
-    possible = np.isfinite(joint.values)
+    # The data may rule out all that is near the initial point, as they do for a Uniform's upper end.
+    for width in (1, 3, 10):
+        points = _points(declared, claim, draws, width, rng) if declared.free else {}
+        joint = Joint.at(declared, points)
+        possible = np.isfinite(joint.values)
+        if possible.sum() >= min(4, possible.size):
+            break
     if not possible.any():
         return
     inside = {name: values[possible] for name, values in points.items()}
