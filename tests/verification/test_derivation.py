@@ -101,3 +101,11 @@ def test_a_claim_is_judged_where_the_data_rule_out_the_initial_point():
 
     assert check_with(max).verdict == "pass"
     assert check_with(lambda x: 1).verdict == "fail"
+
+
+@pytest.mark.parametrize("name", ["geometric", "gamma", "uniform"])
+def test_rounding_under_extreme_priors_is_not_taken_for_a_slip(name):
+    derivation = DERIVATIONS[name]
+    extremes = dict.fromkeys("a" if name == "uniform" else "ab", lambda rng, n: 10 ** rng.uniform(-3, 6))
+    report = bp.check_derivation(derivation.build, derivation.formula(), arguments=extremes, cases=59, random_seed=1)
+    report.assert_ok()

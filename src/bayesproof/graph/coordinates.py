@@ -119,6 +119,10 @@ def compressed_tails(density: Density, variables: list[Free]) -> Density:
         chosen[density.slices[free]] = True
     slopes = plain.compiled(knee + np.outer([-30.0, 30.0], chosen))[1]
     assert slopes is not None
+    for free in references:
+        # Raising all the ratios together only lowers the reference, whose slope is then shared among them.
+        shares = slopes[1, density.slices[free]].reshape(free.value_shape)
+        slopes[1, density.slices[free]] = np.broadcast_to(shares.sum(-1, keepdims=True), shares.shape).ravel()
     is_long = chosen & (np.abs(slopes) < 0.9)
     # With no cliff on either side, compressing both tails would open a valley between them.
     left, right = is_long & ~is_long.all(0)

@@ -103,6 +103,9 @@ class Evaluation:
             return value
         if kind in (ps.Add, ps.Sub, ps.Neg):
             return sum(map(self.magnitude, node.inputs))  # type: ignore[return-value]
+        if kind is ps.Mul and any(map(_is_log_of_sum, node.inputs)):
+            # In n log(1 − p), the rounding of 1 − p is multiplied by n, however small p is.
+            return reduce(np.multiply, (np.abs(self[v]) + _is_log_of_sum(v) for v in node.inputs))
         if kind is ps.Switch:
             return np.where(self[node.inputs[0]], *map(self.magnitude, node.inputs[1:]))
         if isinstance(node.op, CheckParameterValue):
@@ -112,6 +115,12 @@ class Evaluation:
         if isinstance(node.op, CAReduce) and isinstance(node.op.scalar_op, ps.Add):
             return self.magnitude(node.inputs[0]).sum(node.op.axis)
         return value
+
+
+def _is_log_of_sum(variable: Variable) -> bool:
+    if variable.owner and isinstance(variable.owner.op, DimShuffle):
+        return _is_log_of_sum(variable.owner.inputs[0])
+    return scalar_op(variable) is ps.Log and scalar_op(variable.owner.inputs[0]) in (ps.Add, ps.Sub)
 
 
 def evaluate(outputs: Sequence[Variable], given: Values) -> list[Any]:

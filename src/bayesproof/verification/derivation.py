@@ -169,7 +169,7 @@ def _case(
             )
         try:
             values[data_name] = data = _simulate(declared, is_far, rng)
-        except (BayesproofError, ValueError):
+        except (BayesproofError, ValueError, OverflowError):
             continue
         # Data that have rounded to the edge of their support test the arithmetic, not the formula.
         if (

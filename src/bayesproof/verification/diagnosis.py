@@ -46,7 +46,7 @@ def right_and_got(got: float, right: float) -> str:
     """Both values, to enough digits to tell them apart."""
     digits = (
         int(np.clip(2 - np.log10(abs(got - right) / max(abs(got), abs(right), 1e-300) + 1e-15), 6, 15))
-        if np.isfinite(got)
+        if np.isfinite(got - right)
         else 6
     )
     return f"should be {right:.{digits}g}, got {got:.{digits}g}"

@@ -101,7 +101,7 @@ def _spread(joint: Joint, claimed: Array) -> tuple[float, float, Array, int]:
             | np.isnan(joint.values)
         )
         tolerance = _SLACK * (joint.tolerance + 1e-15 * np.nan_to_num(np.abs(claimed), posinf=0))
-        best = int(np.where(np.isfinite(residual), tolerance, np.inf).argmin())
+        best = int(np.where(np.isfinite(residual) & ~ignored, tolerance, np.inf).argmin())
         gaps = np.where(ignored, 0, np.nan_to_num(np.abs(residual - residual[best]), nan=np.inf, posinf=np.inf))
     worst = int((gaps / (tolerance + tolerance[best])).argmax())
     return (
