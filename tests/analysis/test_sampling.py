@@ -120,3 +120,10 @@ def test_an_interrupt_cancels_the_jobs_that_have_not_begun(tmp_path):
     with ThreadPoolExecutor(1) as threads, pytest.raises(KeyboardInterrupt):
         run_all([lambda k=k: job(k) for k in range(200)], threads, "", False)
     assert len(list(tmp_path.iterdir())) < 100
+
+
+def test_a_histogram_with_more_bins_than_counts_is_sampled_at_once():
+    counts = np.random.default_rng(0).multinomial(100, special.softmax(-1.2 * np.log(np.arange(1, 301))))
+    idata = bp.sample(models.multinomial(counts, 0.01), retry=False, random_seed=0)
+    assert idata["posterior"].attrs["convergence"] == "ok"
+    assert idata["sample_stats"]["n_steps"].mean() < 100

@@ -50,7 +50,7 @@ def moments(declared: Declared, rows: Array, weights: Array) -> dict[str, float]
     ]
     for name, values in named[:SUMMARISED]:
         mean = float(weights @ values)
-        row |= {f"{name} mean": mean, f"{name} sd": np.sqrt(weights @ (values - mean) ** 2)}
+        row |= {f"{name} mean": mean, f"{name} sd": float(weights @ (values - mean) ** 2) ** 0.5}
     return row
 
 

@@ -20,6 +20,7 @@ type Fitter = Callable[[Sample], Layer | None]
 
 # Below this variance of the log ratio, further layers cost more than they save.
 _GOOD_ENOUGH = 0.002
+_MANY = 500
 _MAX_DENSE = 2500
 _MAX_STRAIGHTENED = 100
 
@@ -50,6 +51,7 @@ class _Move:
 _DIAGONAL = _Move(affine.fit_diagonal, 15)
 _DENSE = _Move(_if_correlated(affine.fit_dense), 30, 0.5)
 _SPARSE = _Move(_if_correlated(affine.fit_sparse), 30, 0.5)
+_LINEAR = [_DENSE, _SPARSE]
 _MARGINALS = _Move(fit_marginals, 220)
 _SCALES = _Move(fit_coupling, 350)
 _CURVES = _Move(partial(fit_coupling, by_scale=False), 350)
@@ -122,28 +124,38 @@ class _Search:
         return stage
 
 
+def _open(search: _Search, start: _Stage, close_enough: float) -> _Stage:
+    """Which structure to remove first is the one choice that a greedy search gets wrong."""
+    if start.held_out.x.shape[1] > _MANY:
+        # Correlations are dear to fit here, and many skewed coordinates can pass for them.
+        reshaped = search.best_of(start, [_MARGINALS])
+        if reshaped.variance < start.variance / 10:
+            return reshaped
+        search.spent = 0.0
+    opening = search.follow(start, [_LINEAR, [_SCALES, _RADIAL]])
+    openings = [search.best_of(opening, [_MARGINALS])]
+    for first_move, rest in ((_MARGINALS, [_LINEAR, [_SCALES]]), (_SCALES, [_LINEAR, [_MARGINALS]])):
+        if min(found.variance for found in openings) < close_enough / 2 or opening is start:
+            break
+        opened = search.best_of(start, [first_move])
+        if opened is not start:
+            openings.append(search.follow(opened, rest))
+    if min(found.variance for found in openings) > 2:
+        openings.append(search.best_of(start, [_RIDGES]))
+    return min(openings, key=lambda found: found.divergence)
+
+
 def fit_proposal(fitting: Sample, held_out: Sample, budget: float, evaluation_cost: float) -> tuple[Flow, float]:
     """The best flow found within about `budget` nanoseconds, and the nanoseconds that it took."""
     with np.errstate(all="ignore"):
         first = affine.fit_diagonal(fitting)
         start = _Stage((first,), fitting, first.pull(held_out))
-        search, linear = _Search(budget, evaluation_cost), [_DENSE, _SPARSE]
+        search = _Search(budget, evaluation_cost)
         # Sobol points cancel what is left in each coordinate alone.
         close_enough = 0.02 + 3e-4 * len(first.shift)
-        # Which structure to remove first is the one choice that a greedy search gets wrong.
-        opening = search.follow(start, [linear, [_SCALES, _RADIAL]])
-        openings = [search.best_of(opening, [_MARGINALS])]
-        for first_move, rest in ((_MARGINALS, [linear, [_SCALES]]), (_SCALES, [linear, [_MARGINALS]])):
-            if min(found.variance for found in openings) < close_enough / 2 or opening is start:
-                break
-            opened = search.best_of(start, [first_move])
-            if opened is not start:
-                openings.append(search.follow(opened, rest))
-        if min(found.variance for found in openings) > 2:
-            openings.append(search.best_of(start, [_RIDGES]))
-        stage = min(openings, key=lambda found: found.divergence)
+        stage = _open(search, start, close_enough)
         while stage.variance > close_enough:
-            steps = [[_SCALES, _CURVES, _RADIAL], [_DIAGONAL, *linear], [_MARGINALS, _ROTATED]]
+            steps = [[_SCALES, _CURVES, _RADIAL], [_DIAGONAL, *_LINEAR], [_MARGINALS, _ROTATED]]
             steps += [_BLIND] * (stage.variance > 0.3)
             previous, stage = stage, search.follow(stage, steps)
             if previous.divergence - stage.divergence < 0.12 * min(previous.variance, 4):

@@ -95,13 +95,16 @@ def marginal_tests(names: Array, draws: Array, uniform: Array, marginals: Any, s
         # The binomial deviance is nearly normal even in the tail, where the proportion itself is skewed.
         z = np.sqrt(2 * ess * (special.rel_entr(share, p) + special.rel_entr(1 - share, 1 - p)).clip(0))
         step = np.minimum(np.sqrt(p * (1 - p) / ess), 0.04)
-        error = (quantile(p + step) - quantile(p - step)) / 2
+        found = ordered[:, int(p * ordered.shape[1])]
+        # On the side where the draws fell: near a spike the quantile function is far from straight.
+        with np.errstate(all="ignore"):
+            error = np.where(z > 1, np.abs(found - quantile(p)) / z, (quantile(p + step) - quantile(p - step)) / 2)
         tests.append(
             Tests(
                 f"{p:.0%} quantile",
                 names,
                 quantile(p),
-                ordered[:, int(p * ordered.shape[1])],
+                found,
                 error,
                 _freedom(ess),
                 z,

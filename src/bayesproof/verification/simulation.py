@@ -66,11 +66,13 @@ class Simulation:
         return array.reshape(*self.shape, -1)
 
     def _bridge(self, draws: integration.Draws) -> Evidence | None:
-        try:
-            return integration.bridge_draws(draws, _OPTIONS, self.rng).evidence
-        except UnreliableEstimateError as error:
-            self.doubts.append(f"The bridge gave no estimate. {error}")
-            return None
+        for options in (_OPTIONS, Options()):
+            try:
+                return integration.bridge_draws(draws, options, self.rng).evidence
+            except UnreliableEstimateError as error:
+                doubt = f"The bridge gave no estimate. {error}"
+        self.doubts.append(doubt)
+        return None
 
     def _draws(self) -> integration.Draws:
         return integration.read_draws(Density.of(self.declared), self.idata, _OPTIONS, self.rng)
