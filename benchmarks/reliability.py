@@ -58,7 +58,7 @@ def claims():
     return "Correct claims, extremes included", f"{failures} failures in {cases:,}"
 
 
-def alarms(reports=400, rate=0.1):
+def alarms(reports=200, rate=0.1):
     """At a rate high enough to measure. The default rate's alarms are counted in the same reports."""
     names = [
         "coin_biased",

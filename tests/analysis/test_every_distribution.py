@@ -78,7 +78,6 @@ NORMALISED = {
     "Normal": lambda: {"mu": 1, "sigma": 2},
     "NormalMixture": lambda: {"w": [0.3, 0.7], "mu": [-1, 1], "sigma": [1, 2]},
     "Pareto": lambda: {"alpha": 2, "m": 3},
-    "PolyaGamma": lambda: {"h": 2, "z": 1},
     "RandomWalk": lambda: {"innovation_dist": pm.Laplace.dist(0, 1), "init_dist": start(), "steps": 2},
     "Rice": lambda: {"nu": 2, "sigma": 1},
     "SkewNormal": lambda: {"alpha": 3},
@@ -104,6 +103,7 @@ REFUSED = {
     "HurdleGamma": lambda: {"psi": 0.6, "alpha": 2, "beta": 1},
     "HurdleLogNormal": lambda: {"psi": 0.6},
     "ICAR": lambda: {"W": PATH},
+    "PolyaGamma": lambda: {"h": 2, "z": 1},
     "Simulator": lambda: {"fn": lambda rng, size: rng.normal(size=size)},
 }
 NOT_CONTINUOUS = {
@@ -137,8 +137,6 @@ def prior_only(name, arguments):
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize("name", NORMALISED)
 def test_log_evidence_is_zero(name):
-    if name == "PolyaGamma":
-        pytest.importorskip("polyagamma")
     assert_evidence(bp.evidence(prior_only(name, NORMALISED[name]), method="bridge", random_seed=0), 0)
 
 

@@ -23,6 +23,7 @@ from bayesproof.graph.nuts import Settings, run_nuts
 from bayesproof.inputs import Array
 
 MAX_STORED_VALUES = 500_000_000
+_MAX_SLICED = 10
 
 
 def sample(
@@ -39,7 +40,7 @@ def sample(
     """Draw from the posterior by NUTS, or by PyMC's step methods if the model has no gradient.
 
     The compiled model is reused by any later one of the same structure. If the draws diverge or
-    mix badly, and `retry` is on, sampling is repeated with smaller steps or in better coordinates.
+    mix badly, and `retry` is on, sampling is repeated with smaller steps, in better coordinates or by slices.
     A fault that remains gives a `ConvergenceWarning`, and is kept in the posterior's `convergence`
     attribute. Unconstrained values are in the group `unconstrained_posterior`.
     """
@@ -71,6 +72,11 @@ def sample_declared(
         run = converge(Density.of(declared), settings, rng, progressbar, retry)
     if run is None:
         return sample_by_pymc(declared, settings, rng, progressbar)
+    # So many divergences mean a wall, as at a Uniform's largest observation. Slices need no smoothness.
+    if retry and run.statistics["diverging"].mean() > 0.2 and declared.size <= _MAX_SLICED:
+        start = declared.constrain(run.density.to_model(run.draws[:1, -1]))
+        options = {"step": pm.Slice(model=declared.model), "initvals": {k: v[0] for k, v in start.items()}}
+        return sample_by_pymc(declared, settings, rng, progressbar, **options)
     rows = run.draws.reshape(-1, declared.size)
     values, statistics = run.density.to_model(rows).reshape(run.draws.shape), dict(run.statistics)
     # As PyMC reports it: the density of the model's own unconstrained values.
@@ -89,8 +95,10 @@ def sample_declared(
     )
 
 
-def sample_by_pymc(declared: Declared, settings: Settings, rng: np.random.Generator, progressbar: bool) -> xr.DataTree:
-    if error := explain_impossible(declared):
+def sample_by_pymc(
+    declared: Declared, settings: Settings, rng: np.random.Generator, progressbar: bool, **options: Any
+) -> xr.DataTree:
+    if "initvals" not in options and (error := explain_impossible(declared)):
         raise error
     idata = pm.sample(
         settings.draws,
@@ -103,6 +111,7 @@ def sample_by_pymc(declared: Declared, settings: Settings, rng: np.random.Genera
         quiet=not progressbar,
         compute_convergence_checks=False,
         idata_kwargs={"include_transformed": True},
+        **options,
     )
     if idata["posterior"].sizes["chain"] < settings.chains or idata["posterior"].sizes["draw"] < settings.draws:
         raise KeyboardInterrupt

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from importlib.util import find_spec
 from math import prod
 
 import numpy as np
@@ -46,6 +45,7 @@ _POSITIVE = {
 }
 _POINT_MASSES = {"Censored", "DiracDelta", "Hurdle"}
 _NO_DENSITY = {
+    "PolyaGamma": "the series for a PolyaGamma breaks down far in its tail, so sum the variable out",
     "ICAR": "PyMC's ICAR density lacks a constant that depends on sigma. Use CAR, or a ZeroSumNormal or MvNormal",
     "MinibatchRandomVariable": "`total_size` rescales its likelihood. Observe the whole data set",
     "Simulator": "a Simulator has only an approximate likelihood. Give it a real one",
@@ -81,8 +81,6 @@ def audit(declared: Declared, potentials: Mapping[str, str] | None, allowed_impr
         inside = [family(rv) for rv in _distributions(declared, variable.rv)]
         for name in sorted(_NO_DENSITY.keys() & inside):
             raise UnsupportedModelError(f"`{variable.name}` has no exact density: {_NO_DENSITY[name]}.")
-        if "PolyaGamma" in inside and not find_spec("polyagamma"):
-            raise UnsupportedModelError(f"The density of `{variable.name}` needs the package polyagamma. Install it.")
         flat = sorted({"Flat", "HalfFlat"}.intersection(inside))
         if variable.name in allowed_improper and (flat or inside[0] == "CustomDist"):
             result.improper.append(variable.name)
