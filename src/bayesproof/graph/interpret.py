@@ -96,6 +96,7 @@ class Evaluation:
                 if batched:
                     self.batched.add(output)
 
+    @np.errstate(invalid="ignore")
     def magnitude(self, variable: Variable) -> Array:
         """The sum of the absolute values of the terms that add up to `variable`: the scale of its rounding."""
         value, node, kind = np.abs(self[variable]), variable.owner, scalar_op(variable)
