@@ -11,7 +11,7 @@ import numpy as np
 from scipy import fft
 
 from bayesproof.inputs import Array
-from bayesproof.threads import in_threads
+from bayesproof.threads import in_blocks
 
 _COLUMNS_AT_ONCE = 32
 
@@ -20,11 +20,11 @@ def _by_block[T](function: Callable[[Array], T], draws: Array) -> list[T]:
     """Apply to a few columns at a time, as (column, half chain, draw) arrays that stay in the cache."""
     flat, half = draws.reshape(*draws.shape[:2], -1), draws.shape[1] // 2
 
-    def run(start: int) -> T:
-        block = flat[..., start : start + _COLUMNS_AT_ONCE].transpose(2, 0, 1)
+    def run(columns: slice) -> T:
+        block = flat[..., columns].transpose(2, 0, 1)
         return function(np.concatenate([block[..., :half], block[..., -half:]], axis=1, dtype=float).copy())
 
-    return in_threads(run, range(0, flat.shape[-1], _COLUMNS_AT_ONCE))
+    return in_blocks(run, flat.shape[-1], _COLUMNS_AT_ONCE)
 
 
 def _variances(halves: Array) -> tuple[Array, Array]:

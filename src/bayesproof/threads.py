@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 
 THREADS = min(os.cpu_count() or 1, 4)
 
@@ -10,5 +11,12 @@ THREADS = min(os.cpu_count() or 1, 4)
 def in_threads[T, R](function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     if len(items) < 2:
         return [function(item) for item in items]
+    # Each item gets the caller's context, which holds NumPy's setting for floating-point warnings.
     with ThreadPoolExecutor(THREADS) as pool:
-        return list(pool.map(function, items))
+        return list(pool.map(lambda item, context: context.run(function, item), items, [copy_context() for _ in items]))
+
+
+def in_blocks[T](function: Callable[[slice], T], count: int, size: int) -> list[T]:
+    """Apply to even slices of `range(count)`, none longer than `size`. They do not depend on the number of cores."""
+    blocks = 2 * -(-count // (2 * size)) if 2 * count > size else 1
+    return in_threads(function, [slice(count * i // blocks, count * (i + 1) // blocks) for i in range(blocks)])

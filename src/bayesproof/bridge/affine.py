@@ -1,13 +1,13 @@
 """Linear layers, fitted from the draws and, where there are any, their gradients."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from bayesproof.bridge.flow import Layer, Pullback
 from bayesproof.bridge.target import Sample
 from bayesproof.inputs import Array
+from bayesproof.threads import in_threads
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,10 @@ class Diagonal(Layer):
     def push(self, z: Array) -> tuple[Array, float, Pullback]:
         x = z * self.scale
         x += self.shift
-        return x, float(np.log(self.scale).sum()), lambda score: score * self.scale
+        return x, *self._derivatives(z)
+
+    def _derivatives(self, z: Array) -> tuple[float, Pullback]:
+        return float(np.log(self.scale).sum()), lambda score: score * self.scale
 
     def invert(self, x: Array) -> Array:
         return (x - self.shift) / self.scale
@@ -35,15 +38,21 @@ class Dense(Layer):
 
     shift: Array
     matrix: Array
+    inverse: Array
+    log_det: float
     name: str = "dense"
 
-    @cached_property
-    def _inverse(self) -> Array:
-        return np.linalg.inv(self.matrix)
+    @classmethod
+    def along(cls, shift: Array, axes: Array, variances: Array, name: str = "dense") -> "Dense":
+        """The symmetric root of a covariance, which keeps each new coordinate close to an old one."""
+        matrix, inverse = (_gram((axes * variances**power).T) for power in (0.25, -0.25))
+        return cls(shift, matrix, inverse, float(np.log(variances).sum() / 2), name)
 
-    @cached_property
-    def _log_det(self) -> float:
-        return float(np.linalg.slogdet(self.matrix)[1])
+    @classmethod
+    def onto(cls, directions: Array, name: str) -> "Dense":
+        """z is x's projection on each row."""
+        log_det = -float(np.linalg.slogdet(directions)[1])
+        return cls(np.zeros(len(directions)), np.linalg.inv(directions.T), directions.T, log_det, name)
 
     @property
     def cost(self) -> float:
@@ -52,20 +61,26 @@ class Dense(Layer):
     def push(self, z: Array) -> tuple[Array, float, Pullback]:
         x = z @ self.matrix
         x += self.shift
-        return x, self._log_det, lambda score: score @ self.matrix.T
+        return x, *self._derivatives(z)
+
+    def _derivatives(self, z: Array) -> tuple[float, Pullback]:
+        return self.log_det, lambda score: score @ self.matrix.T
 
     def invert(self, x: Array) -> Array:
-        return (x - self.shift) @ self._inverse
+        return (x - self.shift) @ self.inverse
+
+
+def _gram(a: Array) -> Array:
+    return a.T @ a
 
 
 def covariance(a: Array) -> Array:
-    centred = a - a.mean(0)
-    return centred.T @ centred / (len(a) - 1)
+    return _gram(a - a.mean(0)) / (len(a) - 1)
 
 
-def _power(symmetric: Array, exponent: float) -> Array:
+def _spectrum(symmetric: Array) -> tuple[Array, Array]:
     values, vectors = np.linalg.eigh(symmetric)
-    return (vectors * np.maximum(values, 1e-15 * values[-1]) ** exponent) @ vectors.T
+    return vectors, np.maximum(values, 1e-15 * values[-1])
 
 
 def fit_diagonal(sample: Sample) -> Diagonal:
@@ -80,11 +95,22 @@ def fit_diagonal(sample: Sample) -> Diagonal:
     return Diagonal(mean + smooth * variance * sample.score.mean(0), np.sqrt(variance))
 
 
+def _glance(sample: Sample) -> tuple[Sample, Array]:
+    """Some of the draws, and some of the coordinates to pair with all the others."""
+    return sample[:: 1 + len(sample.x) // 1200], np.arange(0, sample.x.shape[1], 1 + sample.x.shape[1] // 64)
+
+
+def is_tightly_correlated(sample: Sample) -> bool:
+    sample, columns = _glance(sample)
+    standard = (sample.x - sample.x.mean(0)) / sample.x.std(0)
+    correlations = standard.T @ standard[:, columns] / len(standard)
+    return bool(np.median((correlations**2).sum(0) - 1 - 2 * standard.shape[1] / len(standard)) > 0.2)
+
+
 def is_correlated(sample: Sample) -> bool:
-    """A quick look at some of the pairs, to save the cubic cost of a dense fit."""
-    sample = sample[::3]
-    n, d = sample.x.shape
-    columns = np.arange(0, d, 1 + d // 64)
+    """A quick look, to save the cubic cost of a dense fit."""
+    sample, columns = _glance(sample)
+    n = len(sample.x)
     misfit = sample.misfit[:, columns].clip(-4, 4)
     products = sample.x.clip(-4, 4).T @ (misfit - misfit.mean(0)) / np.outer(sample.x.std(0), misfit.std(0) + 1e-12)
     products[columns, np.arange(len(columns))] = 0
@@ -93,19 +119,17 @@ def is_correlated(sample: Sample) -> bool:
 
 
 def fit_dense(sample: Sample) -> Dense | None:
-    """The covariance that minimises the Fisher divergence; exact for any Gaussian once n > d.
-
-    Its symmetric root keeps each new coordinate close to an old one, for later layers to reshape.
-    """
+    """The covariance that minimises the Fisher divergence; exact for any Gaussian once n > d."""
     n, d = sample.x.shape
     if d < 2 or n < 1.5 * d:
         return None
-    mean, spread = sample.x.mean(0), covariance(sample.x)
-    if sample.score is not None:
-        root = np.linalg.cholesky(spread + 1e-14 * np.diag(np.diag(spread)))
-        spread = root @ _power(covariance(sample.score @ root), -0.5) @ root.T
-        mean = mean + spread @ sample.score.mean(0)
-    return Dense(mean, _power(spread, 0.5))
+    if sample.score is None:
+        return Dense.along(sample.x.mean(0), *_spectrum(covariance(sample.x)))
+    spread, steepness = in_threads(covariance, [sample.x, sample.score])
+    root = np.linalg.cholesky(spread + 1e-14 * np.diag(np.diag(spread)))
+    axes, values = _spectrum(root.T @ steepness @ root)
+    spread = _gram((root @ axes * values**-0.25).T)
+    return Dense.along(sample.x.mean(0) + spread @ sample.score.mean(0), *_spectrum(spread))
 
 
 def fit_sparse(sample: Sample) -> Dense | None:
@@ -138,7 +162,7 @@ def fit_sparse(sample: Sample) -> Dense | None:
     seen = ((spread @ vectors) * vectors).sum(0)
     variances = np.sqrt(seen / np.maximum(values, 0.5 / seen))
     shift = sample.x.mean(0) + vectors @ (variances * (mean_score @ vectors))
-    return Dense(shift, (vectors * np.sqrt(variances)) @ vectors.T, "sparse")
+    return Dense.along(shift, vectors, variances, "sparse")
 
 
 def fit_rotation(sample: Sample) -> Dense | None:
@@ -147,4 +171,4 @@ def fit_rotation(sample: Sample) -> Dense | None:
     if d < 2:
         return None
     oddness = sample.x * np.linalg.norm(sample.x, axis=1)[:, None] if sample.score is None else sample.misfit
-    return Dense(np.zeros(d), np.linalg.eigh(covariance(oddness))[1].T, "rotation")
+    return Dense.onto(np.linalg.eigh(covariance(oddness))[1].T, "rotation")

@@ -12,9 +12,17 @@ import numpy as np
 from bayesproof.bridge.flow import Layer, Pullback
 from bayesproof.bridge.target import Sample
 from bayesproof.inputs import Array
+from bayesproof.threads import in_blocks
 
 _MAX_LOG_SCALE = 25.0
 _MAX_INTERACTING_HUBS = 3
+_CHILDREN_AT_ONCE = 32
+_ROUNDING = 2e-6
+_SWEEPS = 4
+#: A step in log scale below which the fit has converged.
+_SETTLED = 0.01
+# Correlated draws hold less information than their number says.
+_PER_DRAW = 2.0
 
 
 @dataclass(frozen=True)
@@ -106,11 +114,17 @@ def _scale_misfit(z: Array, score: Array | None) -> Array:
     return (z * z - 1) / 2 if score is None else (z * z - score * score) / 4
 
 
-def choose_hubs(sample: Sample, by_scale: bool) -> Array:
-    """The coordinates that best predict the others' scale (and location), or else their curvature."""
+def choose_hubs(sample: Sample, by_scale: bool, least_effect: float) -> Array:
+    """The coordinates that best predict the others' scale (and location), or else their curvature.
+
+    There are none unless some coordinate's effect on another has a standard deviation of `least_effect`.
+    """
     d = sample.x.shape[1]
     # In many dimensions, a hub that matters shows in a sample of the others.
-    sample, others = sample[:: 1 + d // 400], np.arange(0, d, 1 + d // 128)
+    sample, others = (
+        sample[:: 1 + min(sample.x.size // 1_200_000, len(sample.x) // 1001)],
+        np.arange(0, d, 1 + d // 128),
+    )
     n, x = len(sample.x), sample.x.clip(-4, 4)
     few = Sample(x[:, others], sample.log_density, None if sample.score is None else sample.score[:, others])
     misfit, stretch = few.misfit.clip(-4, 4), _scale_misfit(few.x, few.score).clip(-4, 4)
@@ -124,6 +138,8 @@ def choose_hubs(sample: Sample, by_scale: bool) -> Array:
         return gain
 
     gain = explained(x, stretch) if by_scale else explained(x * x, misfit)
+    if gain.max() <= least_effect**2:
+        return np.array([], dtype=int)
     unchosen = gain.copy()
     hubs: list[int] = []
     best = gain.sum(1).max()
@@ -155,54 +171,77 @@ def _pruned_solution(gram: Array, moment: Array, noise: Array) -> Array:
     return np.linalg.solve(gram + penalty[..., None] * identity, moment[..., None])[..., 0]
 
 
-def fit_coupling(sample: Sample, by_scale: bool = True) -> Coupling | None:
-    hubs = choose_hubs(sample, by_scale) if sample.x.shape[1] > 1 else np.array([], dtype=int)
+def fit_coupling(sample: Sample, by_scale: bool = True, least_effect: float = 0.0) -> Coupling | None:
+    hubs = choose_hubs(sample, by_scale, least_effect) if sample.x.shape[1] > 1 else np.array([], dtype=int)
     # A log scale goes on linearly into a funnel's neck, whereas a ridge stays curved.
     return couple(sample, hubs, tail=0.04 if by_scale else 0.0) if len(hubs) else None
 
 
+class _Regression:
+    """Fits locations and log scales on one set of features, for a row of draws from each coordinate."""
+
+    def __init__(self, basis: Array) -> None:
+        self.basis = np.ascontiguousarray(basis.T)
+        self.plain = self.basis @ self.basis.T
+        self.projector = basis @ np.linalg.pinv(self.plain, hermitian=True)
+        # Single precision is ample for a step, and its exp is several times faster.
+        self._short_basis, self._short_projector = self.basis.astype(np.float32), self.projector.astype(np.float32)
+        self._products = np.empty(((self.plain.size + len(self.plain)) // 2, len(basis)), np.float32)
+        for row, i, j in zip(self._products, *np.triu_indices(len(self.plain)), strict=True):
+            np.multiply(self._short_basis[i], self._short_basis[j], out=row)
+
+    def _precision(self, log_scale: Array) -> Array:
+        exponent = (-2 * log_scale).astype(np.float32) @ self._short_basis
+        return np.exp(exponent.clip(-2 * _MAX_LOG_SCALE, 2 * _MAX_LOG_SCALE, out=exponent), out=exponent)
+
+    def _locate(self, x: Array, score: Array | None, location: Array, log_scale: Array, pruning: float) -> Array:
+        weight, size = self._precision(log_scale), len(self.basis)
+        grams, upper = np.empty((len(x), size, size)), np.triu_indices(size)
+        grams[:, upper[0], upper[1]] = grams[:, upper[1], upper[0]] = weight @ self._products.T
+        grams *= 1 + _ROUNDING * np.eye(size)
+        residual = x - location @ self.basis
+        if score is not None:
+            # The score has conditional mean zero, and cancels the noise in x.
+            residual += score / weight
+        weighted = residual * weight
+        # Posed as a step from the last fit, so that the rounding of the Gram matrices does not stay in it.
+        moment = np.matvec(grams, location) + weighted @ self.basis.T
+        return _pruned_solution(grams, moment, pruning * np.vecdot(weighted, residual) / x.shape[1])
+
+    def fit(self, x: Array, score: Array | None) -> tuple[Array, Array]:
+        """Alternate Newton steps for the log scale with weighted least squares for the location."""
+        location, log_scale = x @ self.projector, np.zeros((len(x), len(self.basis)))
+        steepness = None if score is None else np.square(score, dtype=np.float32) / 4
+        for sweep in range(_SWEEPS):
+            squares = np.square(x - location @ self.basis, dtype=np.float32) / (2 if score is None else 4)
+            for _ in range(3):
+                precision = self._precision(log_scale)
+                stretch = squares * precision
+                stretch -= 0.5 if steepness is None else np.divide(steepness, precision, out=precision)
+                # Bounded, so that one wild draw cannot throw the scale.
+                step = stretch.clip(-3, 3, out=stretch) @ self._short_projector
+                log_scale += step
+            if sweep + 1 == _SWEEPS or (sweep and np.vecdot(step @ self.plain, step).max() < _SETTLED**2 * x.shape[1]):
+                break
+            location = self._locate(x, score, location, log_scale, 1e-6)
+        grams = np.broadcast_to(self.plain, (len(x), *self.plain.shape))
+        log_scale = _pruned_solution(grams, log_scale @ self.plain, _PER_DRAW * stretch.var(1))
+        return self._locate(x, score, location, log_scale, _PER_DRAW), log_scale
+
+
 def couple(sample: Sample, hubs: Array, tail: float) -> Coupling | None:
-    """Alternate weighted least squares for the location with Newton steps for the log scale."""
     n, d = sample.x.shape
     features = Features.of(sample.x[:, hubs], tail)
     basis = features(sample.x[:, hubs])
-    size = basis.shape[1]
-    if n < 15 * size:
+    if n < 15 * basis.shape[1] or len(hubs) == d:
         return None
-    children = np.setdiff1d(np.arange(d), hubs)
-    x, score = sample.x[:, children], None if sample.score is None else sample.score[:, children]
-    upper = np.triu_indices(size)
-    products = basis[:, upper[0]] * basis[:, upper[1]]
-    plain = basis.T @ basis
-    projector = np.linalg.pinv(plain) @ basis.T
-    location, log_scale = projector @ x, np.zeros((size, len(children)))
-    # Correlated draws hold less information than their number says.
-    per_draw = 2.0
+    regression, children = _Regression(basis), np.setdiff1d(np.arange(d), hubs)
+    location, log_scale = np.zeros((2, basis.shape[1], d))
 
-    for sweep in range(4):
-        deviation = x - basis @ location
-        for _ in range(3):
-            scale = np.exp((basis @ log_scale).clip(-_MAX_LOG_SCALE, _MAX_LOG_SCALE))
-            z, pulled = deviation / scale, None if score is None else score * scale
-            stretch = _scale_misfit(z, pulled)
-            # Bounded, so that one wild draw cannot throw the scale.
-            stretch = stretch / np.maximum(1, np.abs(stretch) / 3)
-            log_scale = log_scale + projector @ stretch
-        if sweep == 3:
-            grams = np.broadcast_to(plain, (len(children), size, size))
-            log_scale = _pruned_solution(grams, (plain @ log_scale).T, per_draw * stretch.var(0)).T
-        scale = np.exp((basis @ log_scale).clip(-_MAX_LOG_SCALE, _MAX_LOG_SCALE))
-        weight = scale**-2.0
-        # The score has conditional mean zero, and cancels the noise in x.
-        response = x if score is None else x + score / weight
-        grams = np.empty((len(children), size, size))
-        grams[:, upper[0], upper[1]] = grams[:, upper[1], upper[0]] = weight.T @ products
-        noise = (weight * (response - basis @ location) ** 2).mean(0) * (per_draw if sweep == 3 else 1e-6)
-        location = _pruned_solution(grams, (weight * response).T @ basis, noise).T
+    def fit_block(block: slice) -> None:
+        columns = children[block]
+        fitted = regression.fit(sample.x.T[columns], None if sample.score is None else sample.score.T[columns])
+        location[:, columns], log_scale[:, columns] = (coefficients.T for coefficients in fitted)
 
-    def widened(coefficients: Array) -> Array:
-        full = np.zeros((size, d))
-        full[:, children] = coefficients
-        return full
-
-    return Coupling(hubs, features, widened(location), widened(log_scale))
+    in_blocks(fit_block, len(children), _CHILDREN_AT_ONCE)
+    return Coupling(hubs, features, location, log_scale)

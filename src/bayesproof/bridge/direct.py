@@ -43,7 +43,8 @@ class Direct:
         #: A unit is the least that can be added to all the replicates.
         self.points_per_unit = REPLICATES * (_NORMAL_PER_WIDE + refined)
         self.evaluations_per_point = 1 + reflect
-        self.unit_cost = self.points_per_unit * (60 + 20 * d + (1 + reflect) * (target.cost + flow.cost + 3 * d + 30))
+        point_cost = 60 + 20 * d + (1 + reflect) * (target.cost + flow.cost + 3 * d + 30)
+        self.unit_cost = self.points_per_unit * point_cost / target.cores
         self.units_per_job = 2 ** int(np.log2(np.clip(2e5 / (self.points_per_unit * d), 1, 16)))
         self.name = flow.name + (", reflected" if reflect else "")
 

@@ -8,8 +8,8 @@ from bayesproof.inputs import Array
 
 
 def step_cost(target: Target, flow: Flow) -> float:
-    """Roughly the nanoseconds that one walker's step takes."""
-    return target.cost + 2 * flow.cost + 35 * len(target.names) + 300
+    """Roughly the nanoseconds that one walker's step takes, with the cores shared."""
+    return (target.cost + 2 * flow.cost + 35 * len(target.names) + 300) / target.cores
 
 
 class Walkers:

@@ -22,7 +22,6 @@ from bayesproof.display import progress
 from bayesproof.errors import BadDrawsError, InputError, InvalidDensityError, UnreliableEstimateError
 from bayesproof.inputs import Array
 from bayesproof.results import Evidence
-from bayesproof.threads import in_threads
 
 PROPOSALS = ("auto", "normal", "warp3")
 MAX_PARAMETERS = 20_000
@@ -30,9 +29,12 @@ MAX_PARAMETERS = 20_000
 EFFORT_CAP = 200
 _NEGLIGIBLE_SE = 3e-5
 _SMALL_SE = 5e-4
-#: Nanoseconds of one core.
-_LEAST_BUDGET = 0.9e9
-_SAMPLER_SHARE = 0.7
+#: Nanoseconds on two cores, for all of the work.
+_LEAST_BUDGET = 0.6e9
+_SAMPLER_SHARE = 0.55
+_FITTING_SHARE = 0.6
+#: However long the fit took, this share of the budget goes on the bridge.
+_LEAST_BRIDGING = 0.2
 # Annealing is for posteriors that nothing else can do, where accuracy is worth more than time.
 _ANNEALING_EXTRA = 4
 _MIN_EFFECTIVE_TERMS = 25
@@ -96,13 +98,10 @@ class _Run:
         if self.fault and "same value" in self.fault:
             raise _bad_draws(self.fault, None)
         self.fault = self.fault or checks.distribution_fault(target, sample, chain_count, rng)
-        steps = options.sampler_steps or 10 * chain_count * length
-        self.budget = options.effort * max(_LEAST_BUDGET, _SAMPLER_SHARE * steps * (target.cost + 500 + 12 * d))
-        if self.fault:
-            # Only a rough figure is wanted, to go with the refusal.
-            self.budget = 0.1 * _LEAST_BUDGET
         self.is_classic = options.proposal != "auto"
-        spent = 200.0 * sample.x.size
+        # With a fault, only a rough figure is wanted, to go with the refusal.
+        self.whole_budget = 0.1 * _LEAST_BUDGET if self.fault else _budget(target, draws, options)
+        spent = len(sample.x) * (100.0 * d + target.cost)
         if not self.is_classic and not self.fault:
             sample, moving_cost = fill_funnels(target, sample, rng)
             spent += moving_cost
@@ -112,11 +111,13 @@ class _Run:
         held_out = sample[rows[:, cut:].ravel()]
         if self.is_classic:
             self.flow = fit_classic(sample[fitting])
+            self.draws = self.flow.pull(held_out)
         else:
-            self.flow, fitting_cost = fit_proposal(sample[fitting], held_out, 0.4 * self.budget, target.cost)
-            # Most of the fitting is on one core, and the rest of the work on two.
-            self.budget = max(self.budget - 1.5 * (spent + fitting_cost), 0.3 * self.budget)
-        self.draws, self.chain_count = self.flow.pull(held_out), chain_count
+            allowed = _FITTING_SHARE * max(self.whole_budget - spent, 0.4 * self.whole_budget)
+            self.flow, self.draws, fitting_cost = fit_proposal(sample[fitting], held_out, allowed, target.cost)
+            spent += fitting_cost
+        self.budget = max(self.whole_budget - spent, _LEAST_BRIDGING * self.whole_budget)
+        self.chain_count = chain_count
         self.fitted_count = len(fitting)
         self.invalid, self.evaluations = 0.0, len(sample.x)
         self.invalid_point: Array | None = None
@@ -136,8 +137,7 @@ class _Run:
         size = min(self.source.units_per_job, max(1, units // 2))
         # A few at a time, to bound the memory and to let Ctrl-C through.
         for sizes in batched((min(size, units - start) for start in range(0, units, size)), 16):
-            jobs = [self.source.job(size) for size in sizes]
-            yield from (in_threads if self.target.thread_safe else map)(lambda job: job(), jobs)
+            yield from self.target.run([self.source.job(size) for size in sizes])
 
     def _extend(self, total_units: int) -> solver.Bridge:
         for batch in self._batches(total_units - self.units):
@@ -177,7 +177,7 @@ class _Run:
 
     def _consider_annealing(self, direct: solver.Bridge) -> None:
         if direct.overlap < 0.25:
-            self.budget *= _ANNEALING_EXTRA
+            self.budget = _ANNEALING_EXTRA * self.whole_budget
         annealed = Annealed(self.target, self.flow, self.draws, self.budget, self.rng)
         self.budget -= annealed.pilot_cost + self.units * self.source.unit_cost
         steps = annealed.evaluations_per_point
@@ -192,7 +192,7 @@ class _Run:
             self.budget -= self.held_out.size * annealed.unit_cost / solver.REPLICATES
 
     def _reach(self, result: solver.Bridge, wanted: float) -> solver.Bridge:
-        cap = max(self._affordable(EFFORT_CAP), self.units)
+        cap = max(int(EFFORT_CAP * self.whole_budget / self.source.unit_cost), self.units)
         with progress("Bridging", self.options.progressbar and result.se > wanted) as update:
             while result.se > wanted and self.units < cap:
                 if self.options.can_add_draws and result.draws_variance > max(result.proposal_variance, wanted**2):
@@ -243,6 +243,13 @@ class _Run:
         }
         rounding = self.target.rounding + 1e-14 * abs(result.log_evidence) + 1e-9
         return Evidence(result.log_evidence, float(np.hypot(result.se, rounding)), "bridge", diagnostics)
+
+
+def _budget(target: Target, draws: Array, options: Options) -> float:
+    """Nanoseconds for the whole estimate: under a second, or under the time that the sampler took."""
+    steps = options.sampler_steps or 10 * draws[..., 0].size
+    sampling = steps * (target.cost + 500 + 12 * draws.shape[-1]) / target.cores
+    return options.effort * max(_LEAST_BUDGET, _SAMPLER_SHARE * sampling)
 
 
 def _power_of_two(count: int) -> int:

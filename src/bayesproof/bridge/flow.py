@@ -8,6 +8,7 @@ import numpy as np
 
 from bayesproof.bridge.target import Sample, Target
 from bayesproof.inputs import Array
+from bayesproof.threads import in_blocks
 
 #: Maps the gradient of a log density at a layer's output to that of the density at its input.
 type Pullback = Callable[[Array], Array]
@@ -32,9 +33,19 @@ class Layer(ABC):
 
     def pull(self, sample: Sample) -> Sample:
         """The same sample, as one of the density of z."""
+        n, d = sample.x.shape
+        # Threads pay where the work outweighs copying their results together.
+        if self.cost < 5 * d:
+            return self._pull(sample)
+        return Sample.joined(in_blocks(lambda rows: self._pull(sample[rows]), n, max(256, int(3e6 / self.cost))))
+
+    def _pull(self, sample: Sample) -> Sample:
         z = self.invert(sample.x)
-        _, log_det, pullback = self.push(z)
+        log_det, pullback = self._derivatives(z)
         return Sample(z, sample.log_density + log_det, None if sample.score is None else pullback(sample.score))
+
+    def _derivatives(self, z: Array) -> tuple[Array | float, Pullback]:
+        return self.push(z)[1:]
 
 
 @dataclass(frozen=True)
@@ -70,6 +81,11 @@ class Flow(Layer):
         for layer in self.layers:
             x = layer.invert(x)
         return x
+
+    def _pull(self, sample: Sample) -> Sample:
+        for layer in self.layers:
+            sample = layer._pull(sample)
+        return sample
 
     def evaluate(self, target: Target, z: Array, with_score: bool = False) -> Sample:
         """The target as a density of z. Points that overflow on the way have none."""

@@ -5,9 +5,12 @@ such draws misses it too, and the estimate is then too low by far more than its 
 coupling layer the funnel is straight, and a few Markov steps there reach all of it.
 """
 
+from functools import partial
+
 import numpy as np
 
 from bayesproof.bridge.dynamics import Walkers, step_cost
+from bayesproof.bridge.flow import Flow
 from bayesproof.bridge.proposal import fit_straightener
 from bayesproof.bridge.target import Sample, Target
 
@@ -15,20 +18,28 @@ _STEPS = 10
 _MAX_ROUNDS = 5
 
 
+def _moved(target: Target, flow: Flow, draws: Sample, rng: np.random.Generator) -> Sample:
+    walkers, angle = Walkers(target, flow, flow.pull(draws), rng), 0.6
+    for _ in range(_STEPS):
+        angle = walkers.tuned_step(1.0, angle)
+    points = flow.push(walkers.z)[0]
+    return Sample(points, *target.evaluate(points))
+
+
 def fill_funnels(target: Target, draws: Sample, rng: np.random.Generator) -> tuple[Sample, float]:
     """The draws, each moved by a kernel that leaves the posterior unchanged, and the nanoseconds spent."""
     spent = 0.0
     for _ in range(_MAX_ROUNDS):
-        flow, hubs, cost = fit_straightener(draws[:: 1 + len(draws.x) // 4001])
+        n, d = draws.x.shape
+        flow, hubs, cost = fit_straightener(draws[:: 1 + n // (4001 if d < 250 else 1001)])
         spent += cost
         if not len(hubs):
             break
-        walkers, angle = Walkers(target, flow, flow.pull(draws), rng), 0.6
-        for _ in range(_STEPS):
-            angle = walkers.tuned_step(1.0, angle)
-        spent += _STEPS * len(draws.x) * step_cost(target, flow)
-        points = flow.push(walkers.z)[0]
-        moved = Sample(points, *target.evaluate(points))
+        halves = draws[: n // 2], draws[n // 2 :]
+        jobs = [partial(_moved, target, flow, *job) for job in zip(halves, rng.spawn(2), strict=True)]
+        moved = Sample.joined(target.run(jobs))
+        spent += (_STEPS + 2) * n * step_cost(target, flow)
+        points = moved.x
         if not moved.is_finite:
             break
         before, draws = draws.x[:, hubs], moved if draws.score is not None else moved.without_score()

@@ -11,7 +11,7 @@ from scipy import special
 from bayesproof.bridge.spline import Splines, interval_sums
 from bayesproof.bridge.target import Sample
 from bayesproof.inputs import Array
-from bayesproof.threads import in_threads
+from bayesproof.threads import in_blocks
 
 _NODES_PER_INTERVAL = 3
 _COLUMNS_AT_ONCE = 64
@@ -25,8 +25,7 @@ def fit_marginals(sample: Sample, keep_normal: bool = False) -> Splines | None:
     if n < 200:
         return None
 
-    def fit_block(start: int) -> list[Array]:
-        block = slice(start, start + _COLUMNS_AT_ONCE)
+    def fit_block(block: slice) -> list[Array]:
         x = np.ascontiguousarray(sample.x[:, block].T)
         score = None if sample.score is None else np.ascontiguousarray(sample.score[:, block].T)
         with np.errstate(all="ignore"):
@@ -37,7 +36,7 @@ def fit_marginals(sample: Sample, keep_normal: bool = False) -> Splines | None:
             kept = (shaped | keep_normal) & (np.diff(z) > 0).all(1) & np.isfinite(z + np.log(slope)).all(1)
         return [table[kept] for table in (np.arange(d)[block], z, nodes, slope, growth)]
 
-    blocks = in_threads(fit_block, range(0, d, _COLUMNS_AT_ONCE))
+    blocks = in_blocks(fit_block, d, _COLUMNS_AT_ONCE)
     tables = [np.concatenate(parts) for parts in zip(*blocks, strict=True)]
     return Splines(*tables) if len(tables[0]) else None
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesproof.bridge import affine
 from bayesproof.bridge.coupling import couple
-from bayesproof.bridge.flow import Flow, Layer
+from bayesproof.bridge.flow import Flow
 from bayesproof.bridge.target import Sample
 from bayesproof.inputs import Array
 
@@ -18,7 +18,7 @@ _LEAST_EXPLAINED = 0.85
 
 def fit_ridges(sample: Sample) -> Flow | None:
     n, d = sample.x.shape
-    whitening = affine.fit_dense(sample.without_score()) if d <= MAX_DIMENSION and n > 20 * d else None
+    whitening = affine.fit_dense(sample.without_score()) if n > 20 * d else None
     if whitening is None or sample.score is None:
         return None
     white = whitening.pull(sample)
@@ -26,10 +26,7 @@ def fit_ridges(sample: Sample) -> Flow | None:
     if not 0 < len(directions) < d:
         return None
     others = np.linalg.svd(directions)[2][len(directions) :]
-    layers: list[Layer] = [
-        whitening,
-        affine.Dense(np.zeros(d), np.linalg.inv(np.vstack([directions, others]).T), "ridges"),
-    ]
+    layers = whitening, affine.Dense.onto(np.vstack([directions, others]), "ridges")
     turned = layers[1].pull(white)
     coupling = couple(turned, np.arange(len(directions)), tail=0.0)
     dense = coupling and affine.fit_dense(coupling.pull(turned))
@@ -54,21 +51,31 @@ def _directions(sample: Sample) -> Array:
         pull = x.T @ (fitted * along)
         left, _, right = np.linalg.svd(pull / np.linalg.norm(pull, axis=0))
         axes = left @ right
-    found: list[Array] = []
-    for axis in axes.T:
-        for step in range(8):
+
+    def share(axis: Array) -> float:
+        squares = (x @ axis)[:, None] ** 2 * weight
+        return float(1 - unexplained(squares).var() / squares.var())
+
+    def refined(axis: Array) -> Array:
+        """By Gauss-Newton steps."""
+        for step in range(7):
             along = (x @ axis)[:, None]
-            residual = unexplained(along**2 * weight)[:, 0]
-            share = 1 - residual.var() / (along**2 * weight).var()
-            if step > 1 and share < 0.5:
+            slopes = 2 * along * weight * (x - along * axis)
+            seen = basis.T @ slopes
+            curvature = slopes.T @ slopes - seen.T @ seen + np.outer(axis, axis) * len(x)
+            change = np.linalg.solve(curvature, slopes.T @ unexplained(along**2 * weight)[:, 0])
+            axis = (axis - change) / np.linalg.norm(axis - change)
+            if np.linalg.norm(change) < 1e-4 or (step and share(axis) < 0.5):
                 break
-            slopes = unexplained(2 * along * (x - along * axis) * weight)
-            axis = axis - np.linalg.solve(slopes.T @ slopes + np.outer(axis, axis) * len(x), slopes.T @ residual)
-            axis /= np.linalg.norm(axis)
-        if share > _LEAST_EXPLAINED:
-            found.append(np.append(axis, share))
+        return axis
+
+    found: list[Array] = []
+    for tried, axis in enumerate(map(refined, sorted(axes.T, key=share, reverse=True)), 1):
+        found += [axis] * (share(axis) > _LEAST_EXPLAINED)
+        if tried - len(found) >= 3 + len(found):
+            break
     kept: list[Array] = []
-    for axis in (row[:-1] for row in sorted(found, key=lambda row: -row[-1])):
+    for axis in sorted(found, key=share, reverse=True):
         if not kept or np.linalg.norm(np.array(kept) @ axis) < 0.5:
             kept.append(axis)
     return np.array(kept)

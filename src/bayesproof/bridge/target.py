@@ -1,12 +1,14 @@
 """What the estimator knows of a posterior: a function on rows of points."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import call
 from typing import Self
 
 import numpy as np
 
 from bayesproof.inputs import Array
+from bayesproof.threads import in_threads
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,15 @@ class Target:
     rounding: float = 0.0
     thread_safe: bool = False
 
+    @property
+    def cores(self) -> float:
+        """How much faster `run` is planned to be than one thread. The machine has no say, so that results repeat."""
+        return 1.7 if self.thread_safe else 1.0
+
+    def run[T](self, jobs: Sequence[Callable[[], T]]) -> list[T]:
+        """Do jobs that evaluate the density, at once if it allows that."""
+        return in_threads(call, jobs) if self.thread_safe else [job() for job in jobs]
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -36,6 +47,14 @@ class Sample:
 
     def __getitem__(self, rows: Array | slice) -> Self:
         return type(self)(self.x[rows], self.log_density[rows], None if self.score is None else self.score[rows])
+
+    @classmethod
+    def joined(cls, parts: list[Self]) -> Self:
+        if len(parts) == 1:
+            return parts[0]
+        x, log_density = np.vstack([p.x for p in parts]), np.concatenate([p.log_density for p in parts])
+        scores = [p.score for p in parts if p.score is not None]
+        return cls(x, log_density, np.vstack(scores) if scores else None)
 
     @property
     def is_finite(self) -> bool:
