@@ -4,17 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
+from bayesproof.bridge.base import UNIT, Base
 from bayesproof.bridge.flow import Flow
-from bayesproof.bridge.sobol import ScrambledSobol
 from bayesproof.bridge.solver import REPLICATES
 from bayesproof.bridge.target import Sample, Target, log_standard_normal
 from bayesproof.inputs import Array
-
-# One point from a Student-t with 2 degrees of freedom goes with each 16 normal ones. It bounds the
-# weights where the posterior's tails are heavier than the draws showed.
-_NORMAL_PER_WIDE = 16
 
 
 @dataclass(frozen=True)
@@ -29,33 +24,26 @@ class Batch:
 
 
 class Direct:
-    """`reflect` averages the target over z and −z (Warp-III); `refined` adds Sobol points and wide tails."""
+    """`reflect` averages the target over z and −z (Warp-III). Without a `base`, points are pseudo-random normals."""
 
     def __init__(
-        self, target: Target, flow: Flow, draws: Array, rng: np.random.Generator, reflect: bool, refined: bool
+        self, target: Target, flow: Flow, draws: Array, rng: np.random.Generator, reflect: bool, base: Base | None
     ) -> None:
         low, high = draws.min(0), draws.max(0)
         self._surroundings = low - (high - low) / 2, high + (high - low) / 2
-        self.target, self.flow, self.rng, self.reflect, self.refined = target, flow, rng, reflect, refined
+        self.target, self.flow, self.rng, self.reflect, self.base = target, flow, rng, reflect, base
         self.dimension = d = len(target.names)
-        self._normal = ScrambledSobol(d, REPLICATES, rng)
-        self._wide = ScrambledSobol(d + 1, REPLICATES, rng)
         #: A unit is the least that can be added to all the replicates.
-        self.points_per_unit = REPLICATES * (_NORMAL_PER_WIDE + refined)
+        self.points_per_unit = REPLICATES * UNIT
         self.evaluations_per_point = 1 + reflect
-        point_cost = 60 + 20 * d + (1 + reflect) * (target.cost + flow.cost + 3 * d + 30)
+        point_cost = 110 + 22 * d + (1 + reflect) * (target.cost + flow.cost + 3 * d + 30)
         self.unit_cost = self.points_per_unit * point_cost / target.cores
         self.units_per_job = 2 ** int(np.log2(np.clip(2e5 / (self.points_per_unit * d), 1, 16)))
         self.name = flow.name + (", reflected" if reflect else "")
 
     def _log_base(self, z: Array) -> tuple[Array, Array]:
         """The log density of the points, and that of their normal part."""
-        normal, d = log_standard_normal(z), self.dimension
-        if not self.refined:
-            return normal, normal
-        squares = -2 * normal - d * np.log(2 * np.pi)
-        wide = special.gammaln(1 + d / 2) - d / 2 * np.log(2 * np.pi) - (1 + d / 2) * np.log1p(squares / 2)
-        return np.logaddexp(normal + np.log(_NORMAL_PER_WIDE), wide) - np.log(_NORMAL_PER_WIDE + 1), normal
+        return self.base.log_density(z) if self.base else (log_standard_normal(z),) * 2
 
     def _evaluate(self, z: Array) -> tuple[Array, Array]:
         """The log density, -inf where it is invalid; and where that is so near the draws."""
@@ -81,24 +69,17 @@ class Direct:
 
     def job(self, units: int) -> Callable[[], Batch]:
         """Reserve the next points now, so that the result is the same on any number of threads."""
-        if not self.refined:
+        if self.base is None:
             z = self.rng.standard_normal((units * self.points_per_unit, self.dimension))
             return lambda: self._batch(z)
-        normal, wide = self._normal.advance(units * _NORMAL_PER_WIDE), self._wide.advance(units)
-
-        def run() -> Batch:
-            u = self._wide.scramble(wide)
-            widened = special.ndtri(u[..., 1:]) / np.sqrt(-np.log(u[..., :1]))
-            z = np.concatenate([special.ndtri(self._normal.scramble(normal)), widened], axis=1)
-            return self._batch(z.reshape(-1, self.dimension))
-
-        return run
+        make = self.base.reserve(units)
+        return lambda: self._batch(make().reshape(-1, self.dimension))
 
     def _batch(self, z: Array) -> Batch:
         log_density, invalid = self._evaluate(z)
         log_density, invalid_mirror = self._symmetrised(z, log_density)
         log_base, log_normal = self._log_base(z)
-        # These average to 1, so dividing by their sum cancels the noise that the wide points add.
+        # These average to 1, so dividing by their sum cancels the noise that the scouts add.
         sizes = np.exp(log_normal - log_base)
         lost = sizes * (invalid.astype(float) + invalid_mirror) / self.evaluations_per_point
         worst = int(np.where(lost > 0, log_normal, -np.inf).argmax())

@@ -13,6 +13,7 @@ from threadpoolctl import ThreadpoolController
 from bayesproof import inputs
 from bayesproof.bridge import checks, solver
 from bayesproof.bridge.annealing import Annealed
+from bayesproof.bridge.base import Base
 from bayesproof.bridge.direct import Batch, Direct
 from bayesproof.bridge.dynamics import step_cost
 from bayesproof.bridge.funnels import fill_funnels
@@ -121,10 +122,8 @@ class _Run:
         self.fitted_count = len(fitting)
         self.invalid, self.evaluations = 0.0, len(sample.x)
         self.invalid_point: Array | None = None
-        self._begin(
-            Direct(target, self.flow, sample.x, rng, options.proposal != "normal", not self.is_classic),
-            self.draws,
-        )
+        base = None if self.is_classic else Base(self.draws, rng)
+        self._begin(Direct(target, self.flow, sample.x, rng, options.proposal != "normal", base), self.draws)
 
     def _begin(self, source: Direct | Annealed, draws: Sample) -> None:
         self.source, self.units = source, 0

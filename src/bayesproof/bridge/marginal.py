@@ -17,6 +17,7 @@ _NODES_PER_INTERVAL = 3
 _COLUMNS_AT_ONCE = 64
 # A shape term must raise twice the log likelihood by this much; more than AIC's 2, as draws are correlated.
 _PRICE_OF_A_TERM = 6.0
+_STIFFNESS = 30.0
 
 
 def fit_marginals(sample: Sample, keep_normal: bool = False) -> Splines | None:
@@ -47,16 +48,15 @@ def _place_knots(x: Array, count: int) -> Array:
     scores = np.linspace(1, -1, 129) * special.ndtri(0.5 / n)
     ranks = np.unique((special.ndtr(scores) * n).astype(int).clip(0, n - 1))
     quantiles = np.sort(x)[:, ranks]
-    span = quantiles[:, -1:] - quantiles[:, :1]
-    # Chains repeat values, and knots must not.
-    quantiles = quantiles + 1e-7 * span * np.linspace(-1, 1, len(ranks))
     low, centre, high = (quantiles[:, [np.searchsorted(ranks, q * n)]] for q in (0.16, 0.5, 0.84))
-    distance = np.arcsinh((quantiles - centre) / (high - low))
-    distance = (distance - distance[:, :1]) / (distance[:, -1:] - distance[:, :1])
-    normal = special.ndtri((ranks + 0.5) / n)
-    measure = 0.3 * distance + 0.7 * (normal - normal[0]) / (normal[-1] - normal[0])
+    width = high - low + 1e-7 * (quantiles[:, -1:] - quantiles[:, :1])
+    distance = np.arcsinh((quantiles - centre) / width)
+    first, span, normal = distance[:, :1], distance[:, -1:] - distance[:, :1], special.ndtri((ranks + 0.5) / n)
+    measure = 0.2 * (distance - first) / span + 0.8 * (normal - normal[0]) / (normal[-1] - normal[0])
     even = np.linspace(0, 1, count)
-    return np.array([np.interp(even, m, q) for m, q in zip(measure, quantiles, strict=True)])
+    placed = np.array([np.interp(even, m, q) for m, q in zip(measure, distance, strict=True)])
+    # A chain that sticks repeats a value, and knots must not crowd there.
+    return centre + width * np.sinh(0.8 * placed + 0.2 * (first + span * even))
 
 
 def _refine(at_knots: Array) -> Array:
@@ -119,9 +119,10 @@ def _fit_derivative(x: Array, score: Array | None, knots: Array, nodes: Array, i
     count = knots.shape[1]
     sums = interval_sums(x, np.zeros_like(x) if score is None else score, knots)
     precision, moment = _regression(sums, shapes, n)
-    # Next to nothing, except between knots that hold no draws.
+    # Next to nothing, except where draws are few: there the derivative is held near a straight line.
     widths = np.diff(knots)
-    precision = precision + (shapes * (1e-3 * _to_knots(widths, widths) ** 2)[..., None]).mT @ shapes
+    bends = np.diff(np.diff(shapes, axis=1) / widths[..., None], axis=1) * (widths[:, 1:] * widths[:, :-1])[..., None]
+    precision = precision + _STIFFNESS * bends.mT @ bends
     one, t, tt = np.moveaxis(sums[..., :3], -1, 0)
     at_knots = np.vecmat(one, integrals[:, :-1:_NODES_PER_INTERVAL])
     observed = moment + np.vecmat(at_knots + _to_knots(widths * (t - tt / 2), widths * tt / 2), shapes)
