@@ -10,6 +10,7 @@ from itertools import combinations
 import numpy as np
 
 from bayesproof.bridge.flow import Layer, Pullback
+from bayesproof.bridge.hubs import choose_hubs
 from bayesproof.bridge.target import Sample
 from bayesproof.inputs import Array
 from bayesproof.threads import in_blocks
@@ -109,56 +110,6 @@ class Coupling(Layer):
         return (x - shift) * np.exp(-log_scale)
 
 
-def _scale_misfit(z: Array, score: Array | None) -> Array:
-    """Its mean is the step in log scale towards a standard normal."""
-    return (z * z - 1) / 2 if score is None else (z * z - score * score) / 4
-
-
-def choose_hubs(sample: Sample, by_scale: bool, least_effect: float) -> Array:
-    """The coordinates that best predict the others' scale (and location), or else their curvature.
-
-    There are none unless some coordinate's effect on another has a standard deviation of `least_effect`.
-    """
-    d = sample.x.shape[1]
-    # In many dimensions, a hub that matters shows in a sample of the others.
-    sample, others = (
-        sample[:: 1 + min(sample.x.size // 1_200_000, len(sample.x) // 1001)],
-        np.arange(0, d, 1 + d // 128),
-    )
-    n, x = len(sample.x), sample.x.clip(-4, 4)
-    few = Sample(x[:, others], sample.log_density, None if sample.score is None else sample.score[:, others])
-    misfit, stretch = few.misfit.clip(-4, 4), _scale_misfit(few.x, few.score).clip(-4, 4)
-
-    def explained(feature: Array, response: Array) -> Array:
-        """[j, i]: the variance of response i that feature j explains, where that is beyond chance."""
-        centred = feature - feature.mean(0)
-        found = (centred.T @ response / n) ** 2 / (centred.var(0)[:, None] + 1e-12)
-        gain = np.where(found > (8 + 4 * np.log(d)) * response.var(0) / n, found, 0)
-        gain[others, np.arange(len(others))] = 0
-        return gain
-
-    gain = explained(x, stretch) if by_scale else explained(x * x, misfit)
-    if gain.max() <= least_effect**2:
-        return np.array([], dtype=int)
-    unchosen = gain.copy()
-    hubs: list[int] = []
-    best = gain.sum(1).max()
-    while len(hubs) < (6 if by_scale else 24) and (totals := gain.sum(1)).max() > 0.05 * best:
-        hubs.append(int(totals.argmax()))
-        gain[hubs[-1]] = gain[:, others == hubs[-1]] = 0
-        if not by_scale:
-            # What a hub has been chosen to explain cannot become a hub itself.
-            gain[others[unchosen[hubs[-1]] > 0.3 * totals.max()]] = 0
-    if by_scale and hubs and d > 3:
-        # A group mean matters more the smaller the group scale is, so it must be a hub too.
-        linear = explained(x, misfit) + explained(x, misfit * x[:, hubs[:1]])
-        linear[hubs] = linear[:, np.isin(others, hubs)] = 0
-        totals = linear.sum(1)
-        extra = np.argsort(-totals)[:2]
-        hubs[1:1] = [int(j) for j in extra if totals[j] > max(0.02 * best, 2 * np.median(totals))]
-    return np.array(hubs, dtype=int)
-
-
 def _pruned_solution(gram: Array, moment: Array, noise: Array) -> Array:
     """Least squares for each row, shrinking away the coefficients that noise of this variance could explain."""
     identity = np.eye(gram.shape[-1])
@@ -172,7 +123,7 @@ def _pruned_solution(gram: Array, moment: Array, noise: Array) -> Array:
 
 
 def fit_coupling(sample: Sample, by_scale: bool = True, least_effect: float = 0.0) -> Coupling | None:
-    hubs = choose_hubs(sample, by_scale, least_effect) if sample.x.shape[1] > 1 else np.array([], dtype=int)
+    hubs = choose_hubs(sample, by_scale, least_effect)
     # A log scale goes on linearly into a funnel's neck, whereas a ridge stays curved.
     return couple(sample, hubs, tail=0.04 if by_scale else 0.0) if len(hubs) else None
 
