@@ -10,7 +10,7 @@ from benchmarks.accuracy.peers import PEERS
 
 QUICK = ["three_tails", "normal_gamma", "eight_schools", "poisson_100"]
 #: CPU seconds for all of a peer's seeds on one case.
-CAPS = {"R normal": 40, "R Warp-III": 40, "MorphZ": 20, "PyMC SMC": 10, "dynesty": 10}
+CAPS = {"R normal": 240, "R Warp-III": 240, "MorphZ": 100, "PyMC SMC": 10, "dynesty": 10}
 
 
 def main():

@@ -49,6 +49,16 @@ def gaussian(y, covariance):
     return stats.multivariate_normal.logpdf(y, cov=covariance)
 
 
+def filtered(grid, first, step, likelihoods):
+    """The evidence of a Markov series, by the forward algorithm on a grid."""
+    width, total = grid[1] - grid[0], 0.0
+    belief = first * width
+    for likelihood in likelihoods:
+        belief = belief * likelihood
+        total, belief = total + np.log(belief.sum()), step @ belief * width / belief.sum()
+    return total
+
+
 def published(identifier, name):
     (entry,) = (c for c in reference_list("evidence.json", "cases") if c["id"] == identifier)
     return pd.read_csv(REFERENCE / entry["data"]), entry["models"][name]["log_evidence"]
@@ -162,6 +172,40 @@ def poisson_100(rng):
 @case("skewed")
 def poisson_1000(rng):
     return poisson_rates(rng, 1000)
+
+
+@case("sparse, with local scales")
+def horseshoe(rng):
+    y = rng.normal(size=20) + np.r_[[4, -3, 5], np.zeros(17)]
+    tau, local = pm.HalfNormal("tau", 0.5), pm.HalfStudentT("local", 3, 1, shape=20)
+    pm.Normal("y", pm.Normal("z", shape=20) * local * tau, 1, observed=y)
+    own, shared = np.linspace(-22, 10, 641), np.linspace(-14, 2, 321)
+    likelihood = stats.norm.logpdf(y[:, None], 0, np.sqrt(1 + np.exp(2 * (shared[:, None, None] + own))))
+    each = log_trapezoid(likelihood + np.log(2) + stats.t.logpdf(np.exp(own), 3) + own, own)
+    return log_trapezoid(each.sum(1) + stats.halfnorm.logpdf(np.exp(shared), 0, 0.5) + shared, shared)
+
+
+@case("latent time series")
+def heavy_walk(rng):
+    y = (0.3 * rng.standard_t(3, 50)).cumsum() + rng.normal(0, 0.6, 50)
+    x = pm.RandomWalk("x", init_dist=pm.Normal.dist(), innovation_dist=pm.StudentT.dist(3, sigma=0.3), steps=49)
+    pm.Normal("y", x, 0.6, observed=y)
+    grid = np.linspace(y.min() - 6, y.max() + 6, 1201)
+    step = stats.t.pdf(grid[:, None], 3, grid, 0.3)
+    return filtered(grid, stats.norm.pdf(grid), step, stats.norm.pdf(y[:, None], grid, 0.6))
+
+
+def walk_of_log_rates(y):
+    x = pm.GaussianRandomWalk("x", sigma=0.3, init_dist=pm.Normal.dist(), steps=len(y) - 1)
+    pm.Poisson("y", pt.exp(x), observed=y)
+    grid = np.linspace(-12, 8, 1001)
+    step = stats.norm.pdf(grid[:, None], grid, 0.3)
+    return filtered(grid, stats.norm.pdf(grid), step, stats.poisson.pmf(y[:, None], np.exp(grid)))
+
+
+@case("latent time series")
+def long_walk(rng):
+    return walk_of_log_rates(rng.poisson(np.exp(1 + np.sin(np.arange(600) / 30))))
 
 
 # The four targets of Jia and Seljak (2019). The truths are recomputed where a quadrature can do it.
@@ -279,13 +323,7 @@ def crossed_effects(rng):
 @case("latent time series", held_out=True)
 def poisson_walk(rng):
     y = rng.poisson(np.exp(0.5 + rng.normal(0, 0.3, 60).cumsum()))
-    pm.Poisson("y", pt.exp(pm.GaussianRandomWalk("x", sigma=0.3, init_dist=pm.Normal.dist(), steps=59)), observed=y)
-    grid, total = np.linspace(-12, 8, 1001), 0.0
-    belief, step = stats.norm.pdf(grid) * 0.02, stats.norm.pdf(grid[:, None], grid, 0.3) * 0.02
-    for count in y:
-        belief = belief * stats.poisson.pmf(count, np.exp(grid))
-        total, belief = total + np.log(belief.sum()), step @ belief / belief.sum()
-    return total
+    return walk_of_log_rates(y)
 
 
 @case("simplex", held_out=True)
@@ -300,3 +338,29 @@ def truncated_means(rng):
     y = rng.normal(0.5, 1, 300)
     pm.Normal("y", pm.Uniform("x", 0, 2, shape=300), 0.7, observed=y)
     return np.log((stats.norm.cdf(2, y, 0.7) - stats.norm.cdf(0, y, 0.7)) / 2).sum()
+
+
+@case("latent time series", held_out=True)
+def volatility(rng):
+    y = rng.normal(0, np.exp(np.sin(np.arange(120) / 12)))
+    h = pm.AR("h", rho=[0.9], sigma=0.6, init_dist=pm.Normal.dist(), shape=120)
+    pm.Normal("y", 0, pt.exp(h / 2), observed=y)
+    grid = np.linspace(-14, 12, 1301)
+    step = stats.norm.pdf(grid[:, None], 0.9 * grid, 0.6)
+    return filtered(grid, stats.norm.pdf(grid), step, stats.norm.pdf(y[:, None], 0, np.exp(grid / 2)))
+
+
+@case("hierarchical GLM", held_out=True)
+def group_logits(rng):
+    n = rng.integers(3, 25, 35)
+    y = rng.binomial(n, special.expit(rng.normal(-1, 0.9, 35)))
+    logit = pm.Normal("mu", 0, 2) + pm.Exponential("sd", 1) * pm.Normal("z", shape=35)
+    pm.Binomial("y", n, logit_p=logit, observed=y)
+    means, log_sds, z = np.linspace(-4, 2, 101), np.linspace(-6, 1.5, 151), np.linspace(-9, 9, 301)
+
+    def given(log_sd):
+        chances = special.expit(means[:, None, None] + np.exp(log_sd) * z)
+        each = log_trapezoid(stats.binom.logpmf(y[:, None], n[:, None], chances) + stats.norm.logpdf(z), z)
+        return log_trapezoid(each.sum(1) + stats.norm.logpdf(means, 0, 2), means) + log_sd - np.exp(log_sd)
+
+    return log_trapezoid([given(log_sd) for log_sd in log_sds], log_sds)

@@ -6,79 +6,14 @@ import sys
 import arviz as az
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import stats
 
 import bayesproof as bp
 from bayesproof import chains
-from bayesproof.bridge import affine, coupling, estimate, marginal, radial, ridges, solver
-from bayesproof.bridge.annealing import Annealed
-from bayesproof.bridge.flow import Flow
+from bayesproof.bridge import estimate, solver
 from bayesproof.bridge.sobol import ScrambledSobol
-from bayesproof.bridge.target import Sample, Target
+from tests.bridge.targets import curved, funnel, heavy, skewed, switching, walled
 from tests.helpers import assert_evidence
-
-SHAPES = np.array([1.0, 2.0, 5.0])
-
-
-def skewed(rng):
-    draws = np.log(rng.gamma(SHAPES, size=(4, 1000, 3)))
-    return (
-        lambda x: (SHAPES * x - np.exp(x)).sum(1),
-        lambda x: SHAPES - np.exp(x),
-        draws,
-        special.gammaln(SHAPES).sum(),
-    )
-
-
-def funnel(rng):
-    def gradient(x):
-        slopes = -x * np.exp(-x[:, :1])
-        slopes[:, 0] = -x[:, 0] / 4 - 2.5 + (x[:, 1:] ** 2).sum(1) * np.exp(-x[:, 0]) / 2
-        return slopes
-
-    draws = rng.normal(size=(4, 1000, 6))
-    draws[..., 0] *= 2
-    draws[..., 1:] *= np.exp(draws[..., :1] / 2)
-    return (
-        lambda x: stats.norm.logpdf(x[:, 0], 0, 2) + stats.norm.logpdf(x[:, 1:], 0, np.exp(x[:, :1] / 2)).sum(1),
-        gradient,
-        draws,
-        0,
-    )
-
-
-def heavy(rng):
-    t = stats.multivariate_t(np.zeros(8), df=4)
-    return t.logpdf, lambda x: -12 * x / (4 + (x * x).sum(1, keepdims=True)), t.rvs((4, 1000), rng), 0
-
-
-def curved(rng):
-    turn = stats.special_ortho_group.rvs(4, random_state=1)
-
-    def log_density(x):
-        u, v = np.split(x @ turn, 2, axis=1)
-        return -(u**2 / 2 + 50 * (v - u**2) ** 2).sum(1)
-
-    def gradient(x):
-        u, v = np.split(x @ turn, 2, axis=1)
-        return np.hstack([-u + 200 * u * (v - u**2), -100 * (v - u**2)]) @ turn.T
-
-    u = rng.normal(size=(4, 1000, 2))
-    return (
-        log_density,
-        gradient,
-        np.concatenate([u, u**2 + rng.normal(0, 0.1, u.shape)], -1) @ turn.T,
-        2 * np.log(0.2 * np.pi),
-    )
-
-
-def walled(rng):
-    return (
-        lambda x: np.where((x > 0).all(1), -(x**2).sum(1) / 2, -np.inf),
-        lambda x: -x,
-        np.abs(rng.normal(size=(4, 1000, 2))),
-        np.log(np.pi / 2),
-    )
 
 
 @pytest.mark.parametrize("has_gradient", [True, False])
@@ -96,6 +31,33 @@ def test_known_integral(target, has_gradient):
 def test_ridges_off_the_axes():
     log_density, gradient, draws, truth = curved(np.random.default_rng(0))
     assert_evidence(estimate(log_density, draws, gradient=gradient, random_seed=0), truth, 0.005, 0)
+
+
+@pytest.mark.parametrize("has_gradient", [True, False])
+def test_a_series_with_two_branches_at_each_step(has_gradient):
+    log_density, gradient, draws, truth = switching(np.random.default_rng(0))
+    evidence = estimate(log_density, draws, gradient=gradient if has_gradient else None, random_seed=0)
+    assert "tree" in evidence.diagnostics["proposal"]
+    assert_evidence(evidence, truth, 0.02, 0)
+
+
+def test_a_posterior_that_no_layer_fits_is_annealed():
+    log_density, gradient, draws, truth = skewed(np.random.default_rng(0), shapes=np.ones(200))
+    turn = stats.special_ortho_group.rvs(200, random_state=0)
+    evidence = estimate(
+        lambda x: log_density(x @ turn.T), draws @ turn, gradient=lambda x: gradient(x @ turn.T) @ turn, random_seed=0
+    )
+    assert "annealed" in evidence.diagnostics["proposal"]
+    assert_evidence(evidence, truth, 0.1, 0)
+
+
+def test_the_overlap_histogram_has_no_gaps_when_the_fit_is_close():
+    rng = np.random.default_rng(0)
+    evidence = estimate(lambda x: -(x**2).sum(1) / 2, rng.normal(size=(4, 1000, 3)), proposal="normal", random_seed=rng)
+    shares = np.array(evidence.diagnostics["log_ratio_histogram"]["proposal"])
+    first, last = np.searchsorted(shares.cumsum(), [0.1, 0.9])
+    assert last - first > 5
+    assert shares[first:last].all()
 
 
 def test_the_neck_that_the_draws_missed_is_recovered():
@@ -143,48 +105,6 @@ def test_a_mode_that_the_proposal_stumbles_on_is_refused():
 
     with pytest.raises(bp.BadDrawsError, match="where no chain went"):
         estimate(log_density, np.random.default_rng(0).normal(size=(4, 1000, 1)), random_seed=0)
-
-
-def as_sample(target):
-    log_density, gradient, draws, _ = target(np.random.default_rng(0))
-    x = draws.reshape(4000, -1)
-    return Sample(x, log_density(x), gradient(x))
-
-
-@pytest.mark.parametrize(
-    ("fit", "target"),
-    [
-        (affine.fit_diagonal, skewed),
-        (affine.fit_dense, heavy),
-        (marginal.fit_marginals, skewed),
-        (coupling.fit_coupling, funnel),
-        (radial.fit_radial, heavy),
-        (ridges.fit_ridges, curved),
-    ],
-)
-def test_layers_against_finite_differences(fit, target):
-    sample = as_sample(target)
-    layer, d = fit(sample), sample.x.shape[1]
-    z, slope = np.random.default_rng(1).normal(0, 1.5, (6, d)), np.arange(1.0, d + 1)
-    x, log_det, pullback = layer.push(z)
-    np.testing.assert_allclose(layer.invert(x), z, atol=1e-7)
-    up, down = ([layer.push(z + sign * 1e-6 * axis) for axis in np.eye(d)] for sign in (1, -1))
-    jacobian = np.stack([(a[0] - b[0]) / 2e-6 for a, b in zip(up, down, strict=True)], axis=1)
-    np.testing.assert_allclose(np.linalg.slogdet(jacobian)[1], log_det, atol=1e-5)
-    change = np.stack([np.broadcast_to(a[1] - b[1], 6) / 2e-6 for a, b in zip(up, down, strict=True)], axis=1)
-    np.testing.assert_allclose(pullback(np.tile(slope, (6, 1))), jacobian @ slope + change, rtol=1e-4, atol=1e-4)
-
-
-def test_annealed_paths_are_unbiased_in_both_directions():
-    log_density, gradient, _, truth = skewed(np.random.default_rng(0))
-    sample, target = as_sample(skewed), Target(lambda x: (log_density(x), gradient(x)), list("abc"))
-    flow = Flow((affine.Diagonal(np.zeros(3), np.full(3, 1.5)),))
-    paths = Annealed(target, flow, flow.pull(sample), 1e8, np.random.default_rng(0))
-    for weights in (
-        np.exp(paths.job(200)().log_ratios - truth),
-        np.exp(truth - paths.at_draws(flow.pull(sample))),
-    ):
-        assert abs(weights.mean() - 1) < 4 * weights.std() / np.sqrt(weights.size) < 0.15
 
 
 def test_scramblings_are_stratified_and_independent():

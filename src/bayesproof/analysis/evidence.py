@@ -16,7 +16,7 @@ from bayesproof.graph import audit as auditing
 from bayesproof.graph.audit import Audit
 from bayesproof.graph.declared import Declared, family
 from bayesproof.graph.density import Density
-from bayesproof.graph.draws import check_data, check_origin, from_tree, is_from_bambi
+from bayesproof.graph.draws import Trace, check_data, check_origin, is_from_bambi
 from bayesproof.graph.recognition import recognise
 from bayesproof.results import Evidence
 
@@ -74,8 +74,10 @@ def evidence_of(
             replace(audit, notes=[*audit.notes, "Bambi rewrites its draws, so the model was sampled anew."]),
             None,
         )
+    trace = None
     if idata is not None and declared.free:
-        check_origin(declared, idata, from_tree(declared, idata))
+        trace = Trace.of(declared, idata)
+        check_origin(declared, idata, trace.values)
     data = auditing.describe_data(declared, audit)
     if method == "exact" or (method == "auto" and options.proposal == "auto"):
         with suppress(*[NotConjugateError] * (method == "auto")):
@@ -87,7 +89,7 @@ def evidence_of(
     if audit.unnormalised and options.target_se:
         options = replace(options, target_se=options.target_se / np.sqrt(2))
     mass = prior_mass(declared, audit, method, options, rng)
-    integral = _integrate(Density.of(declared, constants=audit.constants), idata, method, options, rng, is_whole=True)
+    integral = _integrate(Density.of(declared, constants=audit.constants), trace, method, options, rng, is_whole=True)
     auditing.check_custom_likelihoods(declared, audit, integral.typical[0])
     result = integral.evidence
     return replace(
@@ -102,7 +104,7 @@ def evidence_of(
 
 def _integrate(
     density: Density,
-    idata: xr.DataTree | None,
+    trace: Trace | None,
     method: str,
     options: Options,
     rng: np.random.Generator,
@@ -112,7 +114,7 @@ def _integrate(
         return integration.without_parameters(density)
     if method == "quadrature":
         return integration.by_quadrature(density, options.target_se)[0]
-    return integration.by_bridge(density, idata, options, rng, is_whole)
+    return integration.by_bridge(density, trace, options, rng, is_whole)
 
 
 def prior_mass(declared: Declared, audit: Audit, method: str, options: Options, rng: np.random.Generator) -> Evidence:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import xarray as xr
 
 from bayesproof.analysis.sampling import converge, prepared, sample_by_pymc
 from bayesproof.bridge import estimator, quadrature
@@ -19,7 +18,7 @@ from bayesproof.bridge.tempering import Populations, temper
 from bayesproof.errors import BadDrawsError, InputError, InvalidDensityError, UnreliableEstimateError
 from bayesproof.graph import coordinates, symmetry
 from bayesproof.graph.density import Density
-from bayesproof.graph.draws import from_tree, statistic
+from bayesproof.graph.draws import Trace
 from bayesproof.graph.faults import explain_impossible, invalid_terms
 from bayesproof.graph.interpret import evaluate
 from bayesproof.graph.nuts import Settings
@@ -97,7 +96,7 @@ def by_quadrature(density: Density, target_se: float | None) -> tuple[Integral, 
 
 def by_bridge(
     plain: Density,
-    idata: xr.DataTree | None,
+    trace: Trace | None,
     options: estimator.Options,
     rng: np.random.Generator,
     is_whole: bool = True,
@@ -108,8 +107,8 @@ def by_bridge(
     """
     estimator.refuse_if_too_large(len(plain.columns))
     options = replace(options, can_add_draws=True)
-    if idata is not None:
-        draws = read_draws(plain, idata, options, rng)
+    if trace is not None:
+        draws = read_draws(plain, trace, options, rng)
         integral = bridge_draws(draws, options, rng)
     else:
         draws = _sample(plain, Settings(), options, rng, is_whole)
@@ -132,9 +131,8 @@ def by_bridge(
     return integral
 
 
-def read_draws(plain: Density, idata: xr.DataTree, options: estimator.Options, rng: np.random.Generator) -> Draws:
-    values = from_tree(plain.declared, idata)
-    rows, density = values.reshape(-1, values.shape[-1]), plain
+def read_draws(plain: Density, trace: Trace, options: estimator.Options, rng: np.random.Generator) -> Draws:
+    rows, density = trace.values.reshape(-1, trace.values.shape[-1]), plain
     # The classic proposals are for reproducing R, which works in the declared coordinates.
     if options.proposal == "auto" and len(rows):
         density = prepared(coordinates.non_centred(plain, rows))
@@ -142,10 +140,7 @@ def read_draws(plain: Density, idata: xr.DataTree, options: estimator.Options, r
     for free in density.free:
         if free.is_discrete:
             points[:, density.slices[free]] += rng.uniform(-0.5, 0.5, points[:, density.slices[free]].shape)
-    steps = statistic(idata, "n_steps")
-    # Warm-up is not recorded, and is at least 400 iterations.
-    work = None if steps is None else float(steps.mean()) * len(values) * (values.shape[1] + 400)
-    return Draws(density, points.reshape(*values.shape[:2], points.shape[1]), work)
+    return Draws(density, points.reshape(*trace.values.shape[:2], points.shape[1]), trace.steps)
 
 
 def _sample(
@@ -156,7 +151,8 @@ def _sample(
         steps = float(run.statistics["n_steps"].mean()) * settings.chains * (settings.draws + run.settings.tune)
         return Draws(run.density, run.draws, steps)
     if is_whole:
-        return read_draws(plain, sample_by_pymc(plain.declared, settings, rng, options.progressbar), options, rng)
+        idata = sample_by_pymc(plain.declared, settings, rng, options.progressbar)
+        return read_draws(plain, Trace.of(plain.declared, idata), options, rng)
     starts = plain.starts(rng)
     return _tempered(Draws(plain, 5 * (starts - starts.mean(0))[None] + starts.mean(0)), rng)
 

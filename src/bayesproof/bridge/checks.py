@@ -1,5 +1,7 @@
 """Are these draws from this density? An error bar cannot tell, so it is tested apart."""
 
+from functools import partial
+
 import numpy as np
 from scipy import special
 
@@ -9,7 +11,9 @@ from bayesproof.bridge.dynamics import Walkers
 from bayesproof.bridge.flow import Flow
 from bayesproof.bridge.solver import Bridge, Tally
 from bayesproof.bridge.target import Sample, Target
+from bayesproof.errors import BadDrawsError, InvalidDensityError
 from bayesproof.inputs import Array
+from bayesproof.results import Evidence
 
 MIN_DRAWS = 100
 _MAX_RHAT = 1.1
@@ -19,6 +23,36 @@ _MOVED_DRAWS = 2000
 # Smaller flaws do not matter: the proposal side, which does not depend on the draws, outweighs them.
 _MATERIAL_SHIFT = 0.12
 _MATERIAL_MASS = 0.04
+
+
+def evaluate_draws(target: Target, draws: Array) -> Sample:
+    x = np.ascontiguousarray(draws.reshape(-1, draws.shape[-1]), dtype=float)
+    if not np.isfinite(x).all():
+        raise bad_draws(f"some draws of `{target.names[int(np.isfinite(x).all(0).argmin())]}` are not finite", None)
+    sample = Sample.joined(target.run([partial(target.sample, half) for half in np.array_split(x, 2)]))
+    log_density = sample.log_density
+    if not (log_density < np.inf).all():
+        raise invalid_density("at some of the draws", x[(log_density < np.inf).argmin()])
+    if np.isneginf(log_density).any():
+        raise bad_draws(f"{np.isneginf(log_density).sum()} of them have zero density", None)
+    return sample if sample.is_finite else sample.without_score()
+
+
+def bad_draws(fault: str, estimate: Evidence | None) -> BadDrawsError:
+    return BadDrawsError(
+        f"The draws are not a sample of this posterior: {fault}. Check that they come from this model and "
+        "data; if they do, sample for longer or reparameterise.",
+        estimate,
+    )
+
+
+def invalid_density(where: str, point: Array | None) -> InvalidDensityError:
+    error = InvalidDensityError(
+        f"The log density is NaN or +inf {where}, so the mass there is unknown. Make it finite, or -inf "
+        "where the density is meant to be zero."
+    )
+    error.point = point
+    return error
 
 
 def mixing_fault(draws: Array, names: list[str]) -> str | None:

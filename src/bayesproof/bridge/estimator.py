@@ -20,7 +20,7 @@ from bayesproof.bridge.funnels import fill_funnels
 from bayesproof.bridge.proposal import fit_classic, fit_proposal
 from bayesproof.bridge.target import Sample, Target
 from bayesproof.display import progress
-from bayesproof.errors import BadDrawsError, InputError, InvalidDensityError, UnreliableEstimateError
+from bayesproof.errors import BadDrawsError, InputError, UnreliableEstimateError
 from bayesproof.inputs import Array
 from bayesproof.results import Evidence
 
@@ -32,12 +32,12 @@ _NEGLIGIBLE_SE = 3e-5
 _SMALL_SE = 5e-4
 #: Nanoseconds on two cores, for all of the work.
 _LEAST_BUDGET = 0.6e9
-_SAMPLER_SHARE = 0.55
+_SAMPLER_SHARE = 0.6
 _FITTING_SHARE = 0.6
 #: However long the fit took, this share of the budget goes on the bridge.
 _LEAST_BRIDGING = 0.2
-# Annealing is for posteriors that nothing else can do, where accuracy is worth more than time.
-_ANNEALING_EXTRA = 4
+# Where the budget gives no usable answer, accuracy is worth more than time.
+_USABLE_SE, _EXTRA_EFFORT = 0.05, 4
 _MIN_EFFECTIVE_TERMS = 25
 _MAX_SE = 0.3
 _MAX_FITTED_DRAWS = 20_000
@@ -94,10 +94,10 @@ class _Run:
     def __init__(self, target: Target, draws: Array, options: Options, rng: np.random.Generator) -> None:
         self.target, self.options, self.rng = target, options, rng
         chain_count, length, d = draws.shape
-        sample = _evaluate_draws(target, draws)
+        sample = checks.evaluate_draws(target, draws)
         self.fault = checks.mixing_fault(draws, target.names)
         if self.fault and "same value" in self.fault:
-            raise _bad_draws(self.fault, None)
+            raise checks.bad_draws(self.fault, None)
         self.fault = self.fault or checks.distribution_fault(target, sample, chain_count, rng)
         self.is_classic = options.proposal != "auto"
         # With a fault, only a rough figure is wanted, to go with the refusal.
@@ -159,7 +159,7 @@ class _Run:
         result = self._extend(min(32, _power_of_two(max(2, self._affordable(0.06)))))
         # Draws would have been expected in that much of the proposal.
         if self.invalid / self.tally.sizes.sum() > 0.1 / self.fitted_count:
-            raise invalid_density("next to the draws", self.invalid_point)
+            raise checks.invalid_density("next to the draws", self.invalid_point)
         if self.held_out.var() > 1.5 and not self.fault:
             self._consider_annealing(result)
         if isinstance(self.source, Annealed):
@@ -175,23 +175,26 @@ class _Run:
         return result
 
     def _consider_annealing(self, direct: solver.Bridge) -> None:
-        if direct.overlap < 0.25:
-            self.budget = _ANNEALING_EXTRA * self.whole_budget
-        annealed = Annealed(self.target, self.flow, self.draws, self.budget, self.rng)
+        def by_ratios(budget: float) -> float:
+            # With poor overlap the direct error falls more slowly than the square root of the effort.
+            if direct.effective_terms < _MIN_EFFECTIVE_TERMS:
+                return np.inf
+            return direct.se**2 * (self.units * self.source.unit_cost / budget) ** 0.75
+
+        ceiling = self.budget if by_ratios(self.budget) < _USABLE_SE**2 else _EXTRA_EFFORT * self.whole_budget
+        annealed = Annealed(self.target, self.flow, self.draws, ceiling, self.rng)
         self.budget -= annealed.pilot_cost + self.units * self.source.unit_cost
         steps = annealed.evaluations_per_point
         paths = max(self.budget / step_cost(self.target, self.flow) / steps, 8 * solver.REPLICATES)
         by_paths = np.expm1(min(annealed.roughness / steps, 20)) / paths
-        # With poor overlap the direct error falls more slowly than the square root of the effort.
-        by_ratios = direct.se**2 * (self.units / self._affordable()) ** 0.75
-        if by_paths < by_ratios or direct.effective_terms < _MIN_EFFECTIVE_TERMS:
+        if by_paths < by_ratios(paths * annealed.unit_cost / solver.REPLICATES):
             rows = np.arange(len(self.draws.x)).reshape(self.chain_count, -1)
             each = int(np.clip(paths / 8 / self.chain_count, max(8, 64 / self.chain_count), rows.shape[1]))
             self._begin(annealed, self.draws[rows[:, np.linspace(0, rows.shape[1] - 1, each).astype(int)].ravel()])
             self.budget -= self.held_out.size * annealed.unit_cost / solver.REPLICATES
 
-    def _reach(self, result: solver.Bridge, wanted: float) -> solver.Bridge:
-        cap = max(int(EFFORT_CAP * self.whole_budget / self.source.unit_cost), self.units)
+    def _reach(self, result: solver.Bridge, wanted: float, effort: float) -> solver.Bridge:
+        cap = max(int(effort * self.whole_budget / self.source.unit_cost), self.units)
         with progress("Bridging", self.options.progressbar and result.se > wanted) as update:
             while result.se > wanted and self.units < cap:
                 if self.options.can_add_draws and result.draws_variance > max(result.proposal_variance, wanted**2):
@@ -203,12 +206,14 @@ class _Run:
 
     def finish(self) -> Evidence:
         result = self._spend()
+        if not self.fault and not self.is_classic:
+            result = self._reach(result, _USABLE_SE, _EXTRA_EFFORT)
         fault = self.fault or checks.missing_mass(self.tally, self.held_out, result, self.effective_draws)
         if self.options.target_se and not fault:
-            result = self._reach(result, self.options.target_se)
+            result = self._reach(result, self.options.target_se, EFFORT_CAP)
         evidence = self._record(result)
         if self.fault:
-            raise _bad_draws(self.fault, evidence)
+            raise checks.bad_draws(self.fault, evidence)
         if result.effective_terms < _MIN_EFFECTIVE_TERMS or not result.se < _MAX_SE:
             raise UnreliableEstimateError(
                 f"The proposal hardly overlaps the posterior (overlap {result.overlap:.1g}), so the error cannot "
@@ -216,14 +221,13 @@ class _Run:
                 evidence,
             )
         if fault:
-            raise _bad_draws(fault, evidence)
+            raise checks.bad_draws(fault, evidence)
         return evidence
 
     def _record(self, result: solver.Bridge) -> Evidence:
-        counts, log_ratios = self.tally.histogram()
         low, high = np.quantile(self.held_out - result.log_evidence, [0.01, 0.99])
         edges = np.linspace(min(low, -high, -1e-3) * 1.5, max(high, 1e-3) * 1.5, 61)
-        proposed = np.histogram(log_ratios - result.log_evidence, edges, weights=counts)[0] / self.tally.points
+        proposed = np.histogram(self.tally.first - result.log_evidence, edges)[0] / len(self.tally.first)
         diagnostics: dict[str, Any] = {
             "proposal": self.options.proposal if self.is_classic else self.source.name,
             "overlap": result.overlap,
@@ -247,38 +251,9 @@ class _Run:
 def _budget(target: Target, draws: Array, options: Options) -> float:
     """Nanoseconds for the whole estimate: under a second, or under the time that the sampler took."""
     steps = options.sampler_steps or 10 * draws[..., 0].size
-    sampling = steps * (target.cost + 500 + 12 * draws.shape[-1]) / target.cores
+    sampling = steps * (target.cost + 600) / 2
     return options.effort * max(_LEAST_BUDGET, _SAMPLER_SHARE * sampling)
 
 
 def _power_of_two(count: int) -> int:
     return 1 << (count.bit_length() - 1)
-
-
-def _evaluate_draws(target: Target, draws: Array) -> Sample:
-    x = np.ascontiguousarray(draws.reshape(-1, draws.shape[-1]), dtype=float)
-    if not np.isfinite(x).all():
-        raise _bad_draws(f"some draws of `{target.names[int(np.isfinite(x).all(0).argmin())]}` are not finite", None)
-    log_density, score = target.evaluate(x)
-    if not (log_density < np.inf).all():
-        raise invalid_density("at some of the draws", x[(log_density < np.inf).argmin()])
-    if np.isneginf(log_density).any():
-        raise _bad_draws(f"{np.isneginf(log_density).sum()} of them have zero density", None)
-    return Sample(x, log_density, score if score is not None and np.isfinite(score).all() else None)
-
-
-def _bad_draws(fault: str, estimate: Evidence | None) -> BadDrawsError:
-    return BadDrawsError(
-        f"The draws are not a sample of this posterior: {fault}. Check that they come from this model and "
-        "data; if they do, sample for longer or reparameterise.",
-        estimate,
-    )
-
-
-def invalid_density(where: str, point: Array | None) -> InvalidDensityError:
-    error = InvalidDensityError(
-        f"The log density is NaN or +inf {where}, so the mass there is unknown. Make it finite, or -inf "
-        "where the density is meant to be zero."
-    )
-    error.point = point
-    return error

@@ -22,8 +22,7 @@ def _moved(target: Target, flow: Flow, draws: Sample, rng: np.random.Generator) 
     walkers, angle = Walkers(target, flow, flow.pull(draws), rng), 0.6
     for _ in range(_STEPS):
         angle = walkers.tuned_step(1.0, angle)
-    points = flow.push(walkers.z)[0]
-    return Sample(points, *target.evaluate(points))
+    return target.sample(flow.push(walkers.z)[0])
 
 
 def fill_funnels(target: Target, draws: Sample, rng: np.random.Generator) -> tuple[Sample, float]:

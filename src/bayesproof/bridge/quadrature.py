@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage, optimize, special
 
-from bayesproof.bridge.estimator import invalid_density
+from bayesproof.bridge.checks import invalid_density
 from bayesproof.bridge.target import Target
 from bayesproof.errors import InputError, UnreliableEstimateError
 from bayesproof.inputs import Array

@@ -19,7 +19,7 @@ from bayesproof.inputs import Array
 REPLICATES = 32
 _BINS_PER_NAT = 32
 _BINS = 80 * _BINS_PER_NAT
-_LARGEST_KEPT = 1000
+_LARGEST_KEPT, _FIRST_KEPT = 1000, 10_000
 
 
 class Tally:
@@ -34,6 +34,8 @@ class Tally:
         #: What each replicate's sums are divided by: its count, or a control variate for it.
         self.sizes = np.zeros(REPLICATES)
         self.largest = np.empty(0)
+        #: For plots, as the bins are too wide to show a close fit.
+        self.first = np.empty(0)
         self._counts, self._sums = np.zeros((2, REPLICATES * _BINS))
 
     def add(self, log_ratios: Array, sizes: Array) -> None:
@@ -46,6 +48,8 @@ class Tally:
         np.add.at(self._sums, bins, np.exp(relative).ravel())
         self.points += log_ratios.size
         self.sizes += sizes
+        if len(self.first) < _FIRST_KEPT:
+            self.first = np.append(self.first, log_ratios)
         floor = self.largest[0] if len(self.largest) == _LARGEST_KEPT else -np.inf
         self.largest = np.sort(np.append(self.largest, log_ratios[log_ratios > floor]))[-_LARGEST_KEPT:]
 

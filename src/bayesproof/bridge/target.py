@@ -32,6 +32,9 @@ class Target:
         """How much faster `run` is planned to be than one thread. The machine has no say, so that results repeat."""
         return 1.7 if self.thread_safe else 1.0
 
+    def sample(self, x: Array) -> "Sample":
+        return Sample(x, *self.evaluate(x))
+
     def run[T](self, jobs: Sequence[Callable[[], T]]) -> list[T]:
         """Do jobs that evaluate the density, at once if it allows that."""
         return in_threads(call, jobs) if self.thread_safe else [job() for job in jobs]

@@ -1,6 +1,7 @@
 """Between ArviZ's trees of draws and flat arrays of a model's unconstrained values."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -127,6 +128,20 @@ def statistic(idata: xr.DataTree, *names: str) -> Array | None:
             if all(np.isin(wanted[dim], have[dim]).all() and len(set(have[dim])) == len(have[dim]) for dim in wanted):
                 return statistics[name].sel(wanted).to_numpy()
     return None
+
+
+@dataclass(frozen=True)
+class Trace:
+    """(chain, draw, value) draws of all the free variables, and the gradients that the sampler took for them."""
+
+    values: Array
+    steps: float | None
+
+    @classmethod
+    def of(cls, declared: Declared, idata: xr.DataTree) -> "Trace":
+        values, steps = from_tree(declared, idata), statistic(idata, "n_steps")
+        # Warm-up is not recorded, and is at least 400 iterations.
+        return cls(values, None if steps is None else float(steps.mean()) * len(values) * (values.shape[1] + 400))
 
 
 def is_from_bambi(idata: Any) -> bool:

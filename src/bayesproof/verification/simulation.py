@@ -17,7 +17,7 @@ from bayesproof.errors import BadDrawsError, UnreliableEstimateError
 from bayesproof.graph.declared import Declared, Free, element_names
 from bayesproof.graph.density import Density
 from bayesproof.graph.distributions import Distribution
-from bayesproof.graph.draws import check_origin, from_tree, statistic
+from bayesproof.graph.draws import Trace, check_origin, statistic
 from bayesproof.graph.nuts import Settings
 from bayesproof.graph.predictive import observation_density
 from bayesproof.graph.recognition import ExactSolution
@@ -41,7 +41,8 @@ class Simulation:
     ) -> None:
         self.declared, self.rng = declared, rng
         self.idata = sample_declared(declared, Settings(), rng, progressbar) if idata is None else idata
-        self.values = from_tree(declared, self.idata)
+        self.trace = Trace.of(declared, self.idata)
+        self.values = self.trace.values
         self.shape = self.values.shape[:2]
         self.rows = self.values.reshape(-1, declared.size)
         self.points = declared.constrain(self.rows)
@@ -75,7 +76,7 @@ class Simulation:
         return None
 
     def _draws(self) -> integration.Draws:
-        return integration.read_draws(Density.of(self.declared), self.idata, _OPTIONS, self.rng)
+        return integration.read_draws(Density.of(self.declared), self.trace, _OPTIONS, self.rng)
 
     def against_claim(self, claim: Claim, exact: ExactSolution | None, offset: tuple[float, float] | None) -> None:
         if self.shape[1] < 20:
