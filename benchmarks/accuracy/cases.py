@@ -359,8 +359,9 @@ def group_logits(rng):
     means, log_sds, z = np.linspace(-4, 2, 101), np.linspace(-6, 1.5, 151), np.linspace(-9, 9, 301)
 
     def given(log_sd):
-        chances = special.expit(means[:, None, None] + np.exp(log_sd) * z)
-        each = log_trapezoid(stats.binom.logpmf(y[:, None], n[:, None], chances) + stats.norm.logpdf(z), z)
+        logits = means[:, None, None] + np.exp(log_sd) * z
+        likelihood = np.log(special.comb(n, y))[:, None] + y[:, None] * logits + n[:, None] * special.log_expit(-logits)
+        each = log_trapezoid(likelihood + stats.norm.logpdf(z), z)
         return log_trapezoid(each.sum(1) + stats.norm.logpdf(means, 0, 2), means) + log_sd - np.exp(log_sd)
 
     return log_trapezoid([given(log_sd) for log_sd in log_sds], log_sds)

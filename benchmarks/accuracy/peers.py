@@ -4,6 +4,7 @@ They run on one thread, so CPU time is their wall time on an idle machine, less 
 """
 
 import os
+import resource
 import subprocess
 import tempfile
 import time
@@ -24,7 +25,9 @@ def _r_pipes():
     folder = Path(_CLEANUP.enter_context(tempfile.TemporaryDirectory()))
     for name in ("ask", "answer"):
         os.mkfifo(folder / name)
-    subprocess.Popen(["Rscript", Path(__file__).with_name("bridgesampling.R"), folder / "ask", folder / "answer"])
+    command = ["Rscript", Path(__file__).with_name("bridgesampling.R"), folder / "ask", folder / "answer"]
+    # R serves all the seeds, so it must not inherit the limit on one run.
+    resource.prlimit(subprocess.Popen(command).pid, resource.RLIMIT_CPU, (resource.RLIM_INFINITY,) * 2)
     return (folder / "ask").open("rb"), (folder / "answer").open("wb")
 
 
