@@ -8,6 +8,7 @@ import tracemalloc
 from functools import partial
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -252,6 +253,20 @@ CALLS = {
     ),
     "`by_group`, rows": (10**6, lambda n: bp.by_group(group_table(n // 100, n), "site", "hit", "bernoulli")),
     "`sample`, `save` and `load`, parameters": (100, saving),
+    "`with_prior`, observations": (
+        10**5,
+        lambda n: bp.with_prior(models.poisson(rng.poisson(3, n)), {"lam": pm.LogNormal.dist()}),
+    ),
+    "`estimators.gaussian_mle`, observations": (10**6, lambda n: bp.estimators.gaussian_mle(rng.normal(size=n))),
+    "`estimators.sampling_distribution`, observations": (
+        100,
+        lambda n: bp.estimators.sampling_distribution({"mean": np.mean}, stats.norm(), 0.0, n),
+    ),
+    "`plots.posterior`, observations": (10**4, lambda n: plt.close(bp.plots.posterior(normal(n)))),
+    "`check_derivation`, cases": (
+        20,
+        lambda k: bp.check_derivation(DERIVATIONS["poisson"].build, DERIVATIONS["poisson"].formula(), cases=k, **QUIET),
+    ),
 }
 
 

@@ -17,7 +17,7 @@ from bayesproof.graph.audit import Audit
 from bayesproof.graph.declared import Declared, family
 from bayesproof.graph.density import Density
 from bayesproof.graph.draws import Trace, check_data, check_origin, is_from_bambi
-from bayesproof.graph.recognition import recognise
+from bayesproof.graph.recognition import ExactSolution, recognise
 from bayesproof.results import Evidence
 
 METHODS = ("auto", "exact", "bridge", "quadrature")
@@ -81,10 +81,7 @@ def evidence_of(
     data = auditing.describe_data(declared, audit)
     if method == "exact" or (method == "auto" and options.proposal == "auto"):
         with suppress(*[NotConjugateError] * (method == "auto")):
-            if audit.unnormalised:
-                raise NotConjugateError(f"There is no closed form: {next(iter(audit.unnormalised.values()))}.")
-            solution = recognise(declared)
-            if not audit.constants:
+            if solution := closed_form(declared, audit):
                 return Evidence(solution.log_integral, 0.0, "exact", data=data)
     if audit.unnormalised and options.target_se:
         options = replace(options, target_se=options.target_se / np.sqrt(2))
@@ -100,6 +97,14 @@ def evidence_of(
         notes=(*audit.notes, *mass.notes, *result.notes),
         data=data,
     )
+
+
+def closed_form(declared: Declared, audit: Audit) -> ExactSolution | None:
+    """The solution whose integral is the evidence, or None where the declared density lacks a constant."""
+    if audit.unnormalised:
+        raise NotConjugateError(f"There is no closed form: {next(iter(audit.unnormalised.values()))}.")
+    solution = recognise(declared)
+    return None if audit.constants else solution
 
 
 def _integrate(

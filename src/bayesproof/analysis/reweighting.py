@@ -1,6 +1,8 @@
 """The evidence under one prior, from draws made under others."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,14 +14,14 @@ from bayesproof.analysis.sampling import sample_declared
 from bayesproof.bridge.estimator import Options
 from bayesproof.errors import UnreliableEstimateError
 from bayesproof.graph.audit import Audit
-from bayesproof.graph.declared import Declared, element_names
+from bayesproof.graph.declared import Declared, Free, element_names
 from bayesproof.graph.density import Density
 from bayesproof.graph.draws import from_tree
 from bayesproof.graph.nuts import Settings
 from bayesproof.inputs import Array
 from bayesproof.results import Evidence
 
-SUMMARISED = 12
+_SUMMARISED = 12
 _REWEIGHTED_SE = 0.0025
 _LARGEST_WEIGHT = 0.003
 
@@ -40,18 +42,28 @@ def fit_prior(declared: Declared, audited: Audit, rng: np.random.Generator) -> F
     return Fit(found, from_tree(declared, idata))
 
 
-def moments(declared: Declared, rows: Array, weights: Array) -> dict[str, float]:
-    points = declared.constrain(rows)
-    row: dict[str, float] = {}
-    named = [
-        pair
+def moment_columns(declared: Declared, moments: Callable[[Free], tuple[Array, Array]]) -> dict[str, float]:
+    """Table columns for the first few parameters, from each variable's means and standard deviations."""
+    named = (
+        element
         for f in declared.free
-        for pair in zip(element_names(f.name, f.shape), points[f.name].reshape(len(rows), -1).T, strict=True)
-    ]
-    for name, values in named[:SUMMARISED]:
-        mean = float(weights @ values)
-        row |= {f"{name} mean": mean, f"{name} sd": float(weights @ (values - mean) ** 2) ** 0.5}
+        for element in zip(element_names(f.name, f.shape), *map(np.ravel, moments(f)), strict=True)
+    )
+    row: dict[str, float] = {}
+    for name, mean, sd in islice(named, _SUMMARISED):
+        row |= {f"{name} mean": float(mean), f"{name} sd": float(sd)}
     return row
+
+
+def weighted_moments(declared: Declared, rows: Array, weights: Array) -> dict[str, float]:
+    points = declared.constrain(rows)
+
+    def moments(free: Free) -> tuple[Array, Array]:
+        values = points[free.name].reshape(len(rows), -1)
+        mean = weights @ values
+        return mean, np.sqrt(weights @ (values - mean) ** 2)
+
+    return moment_columns(declared, moments)
 
 
 class Reweighter:
@@ -76,6 +88,14 @@ class Reweighter:
         # Draws of one labelling of a mixture cannot speak for the others under a new prior.
         if index in self.densities and fit.draws.size and not any("labellings" in note for note in fit.evidence.notes):
             self.fits[index] = fit
+
+    def next_to_fit(self, pending: list[int]) -> list[int]:
+        """The ends of the grid first, and then the middle of each stretch that the weights do not reach."""
+        if not self.densities:
+            return pending
+        if not self.fits:
+            return sorted({pending[0], pending[-1]})
+        return [int(run[len(run) // 2]) for run in np.split(pending, np.flatnonzero(np.diff(pending) > 1) + 1)]
 
     def _at(self, index: int) -> Array:
         for anchor, fit in self.fits.items():
@@ -106,6 +126,6 @@ class Reweighter:
         if not (se < _REWEIGHTED_SE and weights.max() / weights.size < _LARGEST_WEIGHT):
             return None
         rows = np.vstack([fit.draws.reshape(-1, fit.draws.shape[-1]) for fit in self.fits.values()])
-        return {"log_evidence": value, "se": se, "method": "reweighted"} | moments(
+        return {"log_evidence": value, "se": se, "method": "reweighted"} | weighted_moments(
             self.models[index][0], rows, weights.ravel() / weights.size
         )

@@ -13,18 +13,20 @@ from scipy import interpolate, optimize
 
 from bayesproof import inputs
 from bayesproof.analysis.comparison import check_same_data, read_models, shared_names
-from bayesproof.analysis.evidence import evidence_of
+from bayesproof.analysis.evidence import closed_form, evidence_of
 from bayesproof.analysis.parallel import run_all
-from bayesproof.analysis.reweighting import SUMMARISED, Reweighter, fit_prior, moments
+from bayesproof.analysis.reweighting import Fit, Reweighter, fit_prior, moment_columns, weighted_moments
 from bayesproof.bridge.estimator import Options
 from bayesproof.display import Displayed
 from bayesproof.errors import InputError, NotConjugateError, UnreliableEstimateError
 from bayesproof.graph.audit import Audit, describe_data
-from bayesproof.graph.declared import Declared, element_names
+from bayesproof.graph.declared import Declared
 from bayesproof.graph.distributions import as_distribution
 from bayesproof.graph.recognition import recognise
 
 MAX_GRID = 2000
+
+type Row = dict[str, Any]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -50,26 +52,40 @@ class Sensitivity(Displayed):
         return f"The {what} is greatest, {self.maximum:.6g}, at {optimum}", shown, [*notes, *self.notes]
 
 
-def _exact_row(declared: Declared, audited: Audit) -> dict[str, Any] | None:
+def _exact_row(declared: Declared, audited: Audit) -> Row | None:
     with suppress(NotConjugateError):
-        if not audited.unnormalised and not audited.constants:
-            solution = recognise(declared)
-            named: list[tuple[str, float, float]] = []
-            for f in declared.free:
-                marginals = as_distribution(solution.posterior[f.name], f.name).marginals
-                named += zip(
-                    element_names(f.name, f.shape),
-                    np.ravel(marginals.mean()),
-                    np.ravel(marginals.std()),
-                    strict=True,
-                )
-            columns = {
-                f"{name} {key}": value
-                for name, mean, sd in named[:SUMMARISED]
-                for key, value in (("mean", mean), ("sd", sd))
-            }
+        if solution := closed_form(declared, audited):
+            marginals = {f: as_distribution(solution.posterior[f.name], f.name).marginals for f in declared.free}
+            columns = moment_columns(declared, lambda f: (marginals[f].mean(), marginals[f].std()))
             return {"log_evidence": solution.log_integral, "se": 0.0, "method": "exact"} | columns
     return None
+
+
+def _fitted_row(declared: Declared, fit: Fit) -> Row:
+    draws, found = fit.draws.reshape(-1, fit.draws.shape[-1]), fit.evidence
+    columns = weighted_moments(declared, draws, np.full(len(draws), 1 / len(draws))) if len(draws) else {}
+    return {"log_evidence": found.log_evidence, "se": found.se, "method": found.method} | columns
+
+
+def _rows(
+    models: list[tuple[Declared, Audit]], executor: Executor | None, rng: np.random.Generator, progressbar: bool
+) -> tuple[list[Row], dict[int, Exception]]:
+    """A row for each prior, exact, reweighted or fitted; and why some fits failed."""
+    rows = {k: row for k, model in enumerate(models) if (row := _exact_row(*model))}
+    pending, seeds, failures = [k for k in range(len(models)) if k not in rows], rng.spawn(len(models)), {}
+    reweighter = Reweighter({k: models[k] for k in pending})
+    while pending:
+        chosen = reweighter.next_to_fit(pending)
+        fits = run_all([partial(fit_prior, *models[k], seeds[k]) for k in chosen], executor, "Fitting", progressbar)
+        for k, fit in zip(chosen, fits, strict=True):
+            if isinstance(fit, Exception):
+                rows[k], failures[k] = {"log_evidence": np.nan, "se": np.nan, "method": "failed"}, fit
+            else:
+                rows[k] = _fitted_row(models[k][0], fit)
+                reweighter.add(k, fit)
+        rows |= {k: row for k in pending if k not in rows and (row := reweighter.row(k))}
+        pending = [k for k in pending if k not in rows]
+    return [rows[k] for k in range(len(models))], failures
 
 
 def sensitivity(
@@ -99,49 +115,15 @@ def sensitivity(
         raise InputError("`shared_improper` leaves only Bayes factors, so give a rival model as `against`.")
     built = {f"{k + 1} of the grid": build(value) for k, value in enumerate(values)}
     read = read_models(built if against is None else built | {"against": against}, potentials or {}, shared)
-    models = {k: read[name][:2] for k, name in enumerate(built)}
+    models = [read[name][:2] for name in built]
     rival = against
     if "against" in read:
         rival = evidence_of(*read["against"], "auto", Options(progressbar=progressbar), rng)
-    data = {
-        "the grid's first": describe_data(*models[0]),
-        "the grid's last": describe_data(*models[len(values) - 1]),
-    }
+    data = {"the grid's first": describe_data(*models[0]), "the grid's last": describe_data(*models[-1])}
     notes = list(check_same_data(data | ({"against": rival.data} if rival and rival.data else {})))
-    rows = {k: row for k, model in models.items() if (row := _exact_row(*model))}
-    pending, seeds = [k for k in models if k not in rows], rng.spawn(len(values))
-    reweighter = Reweighter({k: models[k] for k in pending})
-    while pending:
-        runs = np.split(pending, np.flatnonzero(np.diff(pending) > 1) + 1)
-        chosen = (
-            pending
-            if not reweighter.densities
-            else [int(run[len(run) // 2]) for run in runs]
-            if reweighter.fits
-            else sorted({pending[0], pending[-1]})
-        )
-        for k, fit in zip(
-            chosen,
-            run_all([partial(fit_prior, *models[k], seeds[k]) for k in chosen], executor, "Fitting", progressbar),
-            strict=True,
-        ):
-            if isinstance(fit, Exception):
-                rows[k] = {"log_evidence": np.nan, "se": np.nan, "method": "failed"}
-                notes.append(f"At {values[k]}: {fit}")
-                continue
-            draws = fit.draws.reshape(-1, fit.draws.shape[-1])
-            rows[k] = {
-                "log_evidence": fit.evidence.log_evidence,
-                "se": fit.evidence.se,
-                "method": fit.evidence.method,
-            }
-            rows[k] |= moments(models[k][0], draws, np.full(len(draws), 1 / len(draws))) if len(draws) else {}
-            reweighter.add(k, fit)
-        rows |= {k: row for k in pending if k not in rows and (row := reweighter.row(k))}
-        pending = [k for k in pending if k not in rows]
-    table = pd.DataFrame(
-        [rows[k] for k in models], index=pd.Index(values if is_numeric else map(str, values), name="prior")
-    )
+    rows, failures = _rows(models, executor, rng, progressbar)
+    notes += [f"At {values[k]}: {error}" for k, error in failures.items()]
+    table = pd.DataFrame(rows, index=pd.Index(values if is_numeric else map(str, values), name="prior"))
     if table["log_evidence"].isna().all():
         raise UnreliableEstimateError(f"No prior of the grid could be fitted. {notes[-1]}")
     baseline = rival.log_evidence if rival else 0.0
@@ -161,17 +143,20 @@ def sensitivity(
         )
     is_exact = (table["method"] == "exact").all()
     function = (lambda value: recognise(Declared(build(value))).log_integral - baseline) if is_exact else _smooth(curve)
+    if curve.argmax() in (0, len(curve) - 1):
+        notes.append("The optimum is at the end of the grid, so the true one may lie beyond it.")
+    return Sensitivity(table, *_optimum(curve, function), _crossings(curve, function) if rival else (), tuple(notes))
+
+
+def _optimum(curve: pd.Series, function: Callable[[float], float]) -> tuple[float, float]:
     best = int(curve.argmax())
     if best in (0, len(curve) - 1):
-        optimum, maximum = float(curve.index[best]), float(curve.iloc[best])
-        notes.append("The optimum is at the end of the grid, so the true one may lie beyond it.")
-    else:
-        bounds = curve.index[[best - 1, best + 1]]
-        found = optimize.minimize_scalar(
-            lambda v: -function(v), bounds=bounds, method="bounded", options={"xatol": 1e-7 * np.ptp(bounds)}
-        )
-        optimum, maximum = float(found.x), float(-found.fun)
-    return Sensitivity(table, optimum, maximum, _crossings(curve, function) if rival else (), tuple(notes))
+        return float(curve.index[best]), float(curve.iloc[best])
+    bounds = curve.index[[best - 1, best + 1]]
+    found = optimize.minimize_scalar(
+        lambda v: -function(v), bounds=bounds, method="bounded", options={"xatol": 1e-7 * np.ptp(bounds)}
+    )
+    return float(found.x), float(-found.fun)
 
 
 def _smooth(curve: pd.Series) -> Callable[[float], float]:

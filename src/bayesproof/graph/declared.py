@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from math import prod
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -278,6 +279,10 @@ class Declared:
         terms = {v.name: _logprob_helper(v.rv, value) for v, value in zip(variables, values, strict=True)}
         terms |= self.potentials
         return dict(zip(terms, self.in_natural(list(terms.values())), strict=True))
+
+    @cached_property
+    def natural_total(self) -> Variable:
+        return reduce(add, (term.sum() for term in self.natural_terms.values()), pt.constant(0.0, dtype="float64"))
 
     def in_natural(self, graphs: Sequence[Variable]) -> list[Variable]:
         """Graphs of the model's variables, as functions of the `natural` inputs."""

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pytensor.tensor as pt
 
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.interpret import Evaluation
@@ -24,8 +23,7 @@ def point_count(declared: Declared) -> int:
 
 def log_joint(declared: Declared, points: Points) -> Array:
     """The declared model's own log density, on the variables' own scale."""
-    terms = [term.sum() for term in declared.natural_terms.values()]
-    return sum(declared.evaluate_natural(terms, points), np.zeros(1))
+    return declared.evaluate_natural([declared.natural_total], points)[0]
 
 
 @dataclass(frozen=True)
@@ -50,6 +48,6 @@ class Joint:
             shifts = np.nan_to_num(np.abs(moved - values), nan=0, posinf=0)
         first = int(np.isfinite(values).argmax())
         state = Evaluation(declared.given | {v: points[name][first] for name, v in declared.natural.items()})
-        magnitude: Any = state.magnitude(pt.add(*(term.sum() for term in declared.natural_terms.values()), 0.0))
+        magnitude: Any = state.magnitude(declared.natural_total)
         rounding = _ROUNDINGS * _EPSILON * (magnitude + np.abs(values) + 10)
         return cls(points, values, np.nan_to_num(rounding + 4 * (shifts + np.quantile(shifts, 0.75)), posinf=0))

@@ -5,7 +5,7 @@ once, goes through here instead. A failed parameter check gives -inf, as under `
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import reduce
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import toposort
 from pytensor.tensor import TensorType
-from pytensor.tensor.basic import Alloc
+from pytensor.tensor.basic import Alloc, MakeVector, ScalarFromTensor
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
@@ -37,6 +37,8 @@ _UFUNCS: dict[type, Callable[..., Array]] = {
     ps.Log1mexp: lambda x: np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
     ps.Clip: np.clip,
 }
+_REDUCTIONS: dict[type, Callable[..., Array]] = {ps.Add: np.sum, ps.AND: np.all, ps.OR: np.any}
+_numpy_function = cache(import_func_from_string)
 
 
 def scalar_op(variable: Variable) -> type | None:
@@ -164,7 +166,7 @@ def _elementwise(node: Apply, values: list[Any]) -> list[Array]:
     if type(op) in _UFUNCS:
         results = _UFUNCS[type(op)](*values)
     elif spec := getattr(op, "nfunc_spec", None):
-        function = import_func_from_string(spec[0])
+        function = _numpy_function(spec[0])
         results = function(*values) if len(values) == spec[1] else reduce(function, values)
     else:
         results = np.frompyfunc(op.impl, len(values), op.nout)(*values)
@@ -172,10 +174,19 @@ def _elementwise(node: Apply, values: list[Any]) -> list[Array]:
     return [np.asarray(result, output.dtype) for result, output in zip(each, node.outputs, strict=True)]
 
 
+def _shuffled(op: DimShuffle, rows: Array) -> Array:
+    order = [0, *(axis + 1 for axis in (*op.shuffle, *op.drop))]
+    return rows.transpose(order).reshape(
+        len(rows), *(1 if axis == "x" else rows.shape[axis + 1] for axis in op.new_order)
+    )
+
+
 def _plain(node: Apply, values: list[Any]) -> list[Any]:
     op = node.op
     if isinstance(op, Elemwise):
         return _elementwise(node, values)
+    if isinstance(op, DimShuffle):
+        return [_shuffled(op, np.asarray(values[0])[None])[0, ...]]
     if isinstance(op, CAReduce) and not np.ndim(values[0]):
         return [np.asarray(values[0], node.outputs[0].dtype)]
     if isinstance(op, CheckParameterValue):
@@ -194,9 +205,17 @@ def _batched(node: Apply, values: list[Any], flags: list[bool]) -> tuple[list[An
     if isinstance(op, Shape | Shape_i):
         return _plain(node, [values[0][0]]), False
     if isinstance(op, DimShuffle):
-        order = [0, *(axis + 1 for axis in (*op.shuffle, *op.drop))]
-        shape = [1 if axis == "x" else values[0].shape[axis + 1] for axis in op.new_order]
-        return [values[0].transpose(order).reshape(count, *shape)], True
+        return [_shuffled(op, values[0])], True
+    if isinstance(op, CAReduce) and type(op.scalar_op) in _REDUCTIONS and values[0].dtype.kind in "fb":
+        axes = tuple(axis + 1 for axis in (range(node.inputs[0].type.ndim) if op.axis is None else op.axis))
+        return [_REDUCTIONS[type(op.scalar_op)](values[0], axes).astype(node.outputs[0].dtype, copy=False)], True
+    if isinstance(op, ScalarFromTensor):
+        return values, True
+    if isinstance(op, Alloc) and not any(flags[1:]):
+        padded = np.expand_dims(values[0], tuple(range(1, 1 + len(values) - values[0].ndim)))
+        return [np.broadcast_to(padded, (count, *map(int, values[1:])))], True
+    if isinstance(op, MakeVector):
+        return [np.stack(np.broadcast_arrays(*values), axis=1).astype(node.outputs[0].dtype)], True
     if isinstance(op, CheckParameterValue):
         holds = np.broadcast_to(reduce(np.logical_and, values[1:]), count)
         return [np.where(holds.reshape(-1, *[1] * node.outputs[0].type.ndim), values[0], -np.inf)], True
