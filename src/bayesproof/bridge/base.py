@@ -19,8 +19,8 @@ from bayesproof.inputs import Array
 _NORMAL = 16
 #: Each replicate grows by this many points at a time: the normal ones, and a scout of each kind.
 UNIT = _NORMAL + 2
-# Log radii are logistic with these scales, and so is the log of a far coordinate's distance past `_FAR`.
-_ANY_RADIUS, _USUAL_RADIUS, _DISTANCE = 0.5, 0.2, 0.6
+# The logistic scales of the first kind's log radius, and of the log of a far coordinate's distance past `_FAR`.
+_ANY_RADIUS, _DISTANCE = 0.5, 0.6
 _FAR, _MEDIAN_DISTANCE = 2.5, 1.5
 
 
@@ -30,6 +30,8 @@ class Base:
         self.dimension = d = draws.x.shape[1]
         misfit = np.nan_to_num(np.minimum(draws.misfit**2, 100).mean(0)) ** 2 + 1e-30
         self._chances = (1 / d + misfit / misfit.sum()) / 2
+        # A little wider than a normal's own log radius, which varies most in few dimensions.
+        self._usual_radius = 0.15 + 0.85 / max(d - 1, 1)
         self._normal, self._scouts = (ScrambledSobol(size, REPLICATES, rng) for size in (d, d + 3))
 
     def reserve(self, units: int) -> Callable[[], Array]:
@@ -42,7 +44,7 @@ class Base:
             direction = special.ndtri(u[..., 3:])
             is_far = np.arange(d) == np.searchsorted(self._chances.cumsum()[:-1], side)
             far = np.where(u[..., 2:3] < 0.5, -1, 1) * (_FAR + _MEDIAN_DISTANCE * np.exp(_DISTANCE * distance))
-            rest = _at_radius(direction * ~is_far, np.sqrt(d - 1) * np.exp(_USUAL_RADIUS * radius))
+            rest = _at_radius(direction * ~is_far, np.sqrt(d - 1) * np.exp(self._usual_radius * radius))
             kinds = _at_radius(direction, np.sqrt(d) * np.exp(_ANY_RADIUS * radius)), np.where(is_far, far, rest)
             return np.concatenate([special.ndtri(self._normal.scramble(normal)), *kinds], axis=1)
 
@@ -52,7 +54,7 @@ class Base:
         """That of all the points, and that of a standard normal."""
         normal = log_standard_normal(z)
         spheres = [np.log(2) + m / 2 * np.log(np.pi) - special.gammaln(m / 2) for m in (z.shape[1], z.shape[1] - 1)]
-        return _log_mixture(z, normal, np.log(self._chances), *spheres), normal
+        return _log_mixture(z, normal, np.log(self._chances), self._usual_radius, *spheres), normal
 
 
 def _at_radius(direction: Array, radius: Array) -> Array:
@@ -75,7 +77,9 @@ def _log_shell(squares: float, dimension: int, scale: float, log_sphere: float) 
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def _log_mixture(z: Array, normal: Array, log_chances: Array, log_sphere: float, log_lesser_sphere: float) -> Array:
+def _log_mixture(
+    z: Array, normal: Array, log_chances: Array, usual_radius: float, log_sphere: float, log_lesser_sphere: float
+) -> Array:
     result, d = np.empty(len(z)), z.shape[1]
     for i in range(len(z)):
         squares = 0.0
@@ -86,7 +90,7 @@ def _log_mixture(z: Array, normal: Array, log_chances: Array, log_sphere: float,
             if abs(z[i, j]) > _FAR:
                 log_distance = np.log(abs(z[i, j]) - _FAR)
                 along = _log_logistic(log_distance - np.log(_MEDIAN_DISTANCE), _DISTANCE) - log_distance - np.log(2)
-                across = _log_shell(squares - z[i, j] ** 2, d - 1, _USUAL_RADIUS, log_lesser_sphere)
+                across = _log_shell(squares - z[i, j] ** 2, d - 1, usual_radius, log_lesser_sphere)
                 total = np.logaddexp(total, log_chances[j] + along + across)
         result[i] = total - np.log(UNIT)
     return result
