@@ -17,6 +17,7 @@ IDENTITY = np.tile((np.arange(COLUMNS) - 0.5) * _R_WIDTH - _R_REACH, (ROWS, 1))
 
 _POINTS_AT_ONCE = 32
 _STEPS, _STEPS_WITHOUT_SCORE = 5, 2
+#: About how many coefficients the draws decide.
 _FREEDOM = 20.0
 # Each rise between coefficients counts as seen this often, which keeps it positive where there are no draws.
 _PSEUDO_DRAWS = 1.0
