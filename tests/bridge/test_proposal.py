@@ -57,6 +57,15 @@ def test_a_marginal_covers_the_tail_past_the_value_where_a_chain_stuck(seed):
     assert layer.pull(Sample(tail, (tail - np.exp(tail))[:, 0], None)).log_ratio.max() < np.log(10)
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_one_wild_gradient_does_not_empty_a_tail(seed):
+    x = np.sort(np.random.default_rng(seed).normal(size=(6000, 1)), axis=0)
+    score = -x
+    score[-2] = -100
+    layer, tail = marginal.fit_marginals(Sample(x, np.zeros(6000), score)), np.linspace(2, 5, 200)[:, None]
+    assert layer.pull(Sample(tail, stats.norm.logpdf(tail[:, 0]), None)).log_ratio.max() < np.log(100)
+
+
 def test_effects_that_only_echo_their_scale_are_not_hubs():
     x = np.random.default_rng(0).normal(size=(4000, 12))
     x[:, 1:] = (x[:, 1:] + np.where(np.arange(11) < 4, 2, 0)) * np.exp(0.4 * x[:, :1])

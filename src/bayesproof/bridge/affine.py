@@ -29,7 +29,9 @@ class Diagonal(Layer):
         return float(np.log(self.scale).sum()), lambda score: score * self.scale
 
     def invert(self, x: Array) -> Array:
-        return (x - self.shift) / self.scale
+        z = x - self.shift
+        z /= self.scale
+        return z
 
 
 @dataclass(frozen=True)
@@ -83,16 +85,23 @@ def _spectrum(symmetric: Array) -> tuple[Array, Array]:
     return vectors, np.maximum(values, 1e-15 * values[-1])
 
 
+def _mean_and_sd(a: Array) -> tuple[Array, Array]:
+    """With half the passes over memory that NumPy's `mean` and `std` make."""
+    mean = a.mean(0)
+    centred = a - mean
+    return mean, np.sqrt(np.einsum("ij,ij->j", centred, centred) / len(a))
+
+
 def fit_diagonal(sample: Sample) -> Diagonal:
     """With gradients, the scale is the geometric mean of the marginal and the conditional one."""
-    mean, sd = sample.x.mean(0), sample.x.std(0)
+    mean, sd = _mean_and_sd(sample.x)
     if sample.score is None:
         return Diagonal(mean, sd)
     # No smooth density has steepness × sd below 1: such a column is held in by walls, not by its gradient.
-    steepness = sample.score.std(0)
+    mean_score, steepness = _mean_and_sd(sample.score)
     smooth = steepness * sd > 0.7
     variance = np.where(smooth, sd / np.where(smooth, steepness, 1), sd**2)
-    return Diagonal(mean + smooth * variance * sample.score.mean(0), np.sqrt(variance))
+    return Diagonal(mean + smooth * variance * mean_score, np.sqrt(variance))
 
 
 def _glance(sample: Sample) -> tuple[Sample, Array]:

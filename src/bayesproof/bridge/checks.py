@@ -1,7 +1,5 @@
 """Are these draws from this density? An error bar cannot tell, so it is tested apart."""
 
-from functools import partial
-
 import numpy as np
 from scipy import special
 
@@ -14,10 +12,13 @@ from bayesproof.bridge.target import Sample, Target
 from bayesproof.errors import BadDrawsError, InvalidDensityError
 from bayesproof.inputs import Array
 from bayesproof.results import Evidence
+from bayesproof.threads import in_blocks
 
 MIN_DRAWS = 100
 _MAX_RHAT = 1.1
 _MIN_ESS = 40
+_SCREENING_RATE = 0.003
+_COLUMNS_AT_ONCE = 128
 _MOVES = 20
 _MOVED_DRAWS = 2000
 # Smaller flaws do not matter: the proposal side, which does not depend on the draws, outweighs them.
@@ -29,7 +30,7 @@ def evaluate_draws(target: Target, draws: Array) -> Sample:
     x = np.ascontiguousarray(draws.reshape(-1, draws.shape[-1]), dtype=float)
     if not np.isfinite(x).all():
         raise bad_draws(f"some draws of `{target.names[int(np.isfinite(x).all(0).argmin())]}` are not finite", None)
-    sample = Sample.joined(target.run([partial(target.sample, half) for half in np.array_split(x, 2)]))
+    sample = target.sample(x)
     log_density = sample.log_density
     if not (log_density < np.inf).all():
         raise invalid_density("at some of the draws", x[(log_density < np.inf).argmin()])
@@ -77,9 +78,16 @@ def _gradients_agree(draws: Sample, chain_count: int) -> bool:
     """Stein's identities: under a smooth density the score s has mean 0, and (x − m) s has mean −1."""
     if draws.score is None:
         return False
-    score = draws.score.reshape(chain_count, -1, draws.x.shape[1])
-    moment = (draws.x - draws.x.mean(0)).reshape(score.shape) * score + 1
-    return all((_surprise(terms, 0.003) < 1).all() for terms in (score, moment, moment.sum(-1, keepdims=True)))
+    d = draws.x.shape[1]
+    x, score = draws.x.reshape(chain_count, -1, d), draws.score.reshape(chain_count, -1, d)
+
+    def test_block(block: slice) -> tuple[bool, Array]:
+        moment = (x[..., block] - x[..., block].mean((0, 1))) * score[..., block] + 1
+        rate = _SCREENING_RATE * moment.shape[-1] / d
+        return all((_surprise(terms, rate) < 1).all() for terms in (score[..., block], moment)), moment.sum(-1)
+
+    passed, sums = zip(*in_blocks(test_block, d, _COLUMNS_AT_ONCE), strict=True)
+    return all(passed) and bool(_surprise(np.sum(sums, axis=0)[..., None], _SCREENING_RATE)[0] < 1)
 
 
 def distribution_fault(target: Target, draws: Sample, chain_count: int, rng: np.random.Generator) -> str | None:

@@ -165,7 +165,7 @@ class _Run:
         if isinstance(self.source, Annealed):
             return self._extend(max(8, self._affordable()))
         # Sobol points are best in powers of two, which matters only in few dimensions.
-        most = self._affordable() if self.draws.x.shape[1] > 8 else _power_of_two(self._affordable(1.3))
+        most = self._affordable() if self.draws.x.shape[1] > 8 else _power_of_two(self._affordable(1.1))
         while self.units < most and result.se > _NEGLIGIBLE_SE:
             if result.se < _SMALL_SE and self.units * self.source.unit_cost > _LEAST_BUDGET / 2:
                 break

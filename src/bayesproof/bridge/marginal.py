@@ -18,6 +18,8 @@ _COLUMNS_AT_ONCE = 64
 # A shape term must raise twice the log likelihood by this much; more than AIC's 2, as draws are correlated.
 _PRICE_OF_A_TERM = 6.0
 _STIFFNESS = 30.0
+#: Between any two knots there is the mass of this many draws.
+_LEAST_DRAWS = 0.1
 
 
 def fit_marginals(sample: Sample, keep_normal: bool = False) -> Splines | None:
@@ -28,7 +30,7 @@ def fit_marginals(sample: Sample, keep_normal: bool = False) -> Splines | None:
 
     def fit_block(block: slice) -> list[Array]:
         x = np.ascontiguousarray(sample.x[:, block].T)
-        score = None if sample.score is None else np.ascontiguousarray(sample.score[:, block].T)
+        score = None if sample.score is None else _tamed(np.ascontiguousarray(sample.score[:, block].T))
         with np.errstate(all="ignore"):
             knots = _place_knots(x, 49 if n > 5000 else 33 if d < 40 else 21)
             nodes, integrals = _integrated_hats(knots)
@@ -40,6 +42,12 @@ def fit_marginals(sample: Sample, keep_normal: bool = False) -> Splines | None:
     blocks = in_blocks(fit_block, d, _COLUMNS_AT_ONCE)
     tables = [np.concatenate(parts) for parts in zip(*blocks, strict=True)]
     return Splines(*tables) if len(tables[0]) else None
+
+
+def _tamed(score: Array) -> Array:
+    """An earlier layer can leave a few gradients far beyond the rest, and they would decide a regression."""
+    limit = 4 * np.partition(np.abs(score), -6, axis=1)[:, [-6]]
+    return np.clip(score, -limit, limit)
 
 
 def _place_knots(x: Array, count: int) -> Array:
@@ -178,12 +186,13 @@ def _fit_derivative(x: Array, score: Array | None, knots: Array, nodes: Array, i
 
 def _tabulate(nodes: Array, log_density: Array, derivative: Array, n: int) -> tuple[Array, Array, Array]:
     """Normal scores, slopes and tail growth of the map from a standard normal to this density."""
-    log_density = np.maximum(log_density - log_density.max(1, keepdims=True), -600)
-    width, rise = np.diff(nodes), np.diff(log_density)
+    width, density = np.diff(nodes), np.exp(log_density - log_density.max(1, keepdims=True))
+    # One wild gradient can empty a stretch, which n draws could never show to be empty.
+    spacing = _NODES_PER_INTERVAL * np.gradient(nodes, axis=1)
+    log_density = np.log(np.maximum(density, _LEAST_DRAWS / n * np.trapezoid(density, nodes)[:, None] / spacing))
+    rise = np.diff(log_density)
     log_mass = np.maximum(log_density[:, :-1], log_density[:, 1:]) - (width * np.diff(derivative) / 12).clip(-1, 1)
     mass = width * np.exp(log_mass) * special.exprel(-np.abs(rise))
-    # A floor keeps the map strictly increasing across an empty gap.
-    mass = np.maximum(mass, 1e-9 * mass.sum(1, keepdims=True))
     total = mass.sum(1, keepdims=True)
     # Each tail gets the mass that its slope implies, within what n draws could have missed.
     edge, inward = np.exp(log_density[:, [0, -1]]) / total, derivative[:, [0, -1]] * [1, -1]

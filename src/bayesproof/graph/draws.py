@@ -96,9 +96,10 @@ def _stored(declared: Declared, idata: xr.DataTree, points: dict[str, Array]) ->
     arrays = [_rows(stored[f.value_name]) for f in declared.free]
     if any(array.shape != (count, *f.value_shape) for f, array in zip(declared.free, arrays, strict=True)):
         return None
-    rows = np.hstack([array.reshape(count, -1) for array in arrays]).astype(float)
+    rows = np.hstack([array.reshape(count, -1) for array in arrays], dtype=float)
     rebuilt = declared.constrain(rows)
-    return rows if all(np.allclose(rebuilt[name], points[name], 1e-6, 1e-300) for name in points) else None
+    changed = (name for name in points if not np.array_equal(rebuilt[name], points[name]))
+    return rows if all(np.allclose(rebuilt[name], points[name], 1e-6, 1e-300) for name in changed) else None
 
 
 def _unconstrained(declared: Declared, points: dict[str, Array]) -> Array:

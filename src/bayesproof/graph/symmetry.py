@@ -45,9 +45,11 @@ def fold(density: Density, draws: Array) -> Folded:
     rows = draws.reshape(-1, draws.shape[-1])
     folded = wrap(density, rows)
     halves = [half for one in folded.draws(draws[:8]) for half in np.array_split(one, 2)]
-    means, sds = np.array([(half.mean(0), half.std(0)) for half in halves]).transpose(1, 2, 0)
     mixed = _mixture_parameters(density)
     candidates = list(_candidates(_moves(density, mixed), folded.target, halves))
+    if not candidates:
+        return folded
+    means, sds = np.array([(half.mean(0), half.std(0)) for half in halves]).transpose(1, 2, 0)
 
     @np.errstate(over="ignore")
     def distance(matrix: sparse.csr_array) -> Array:
