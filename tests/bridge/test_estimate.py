@@ -11,7 +11,9 @@ from scipy import stats
 import bayesproof as bp
 from bayesproof import chains
 from bayesproof.bridge import estimate, solver
+from bayesproof.bridge.funnels import fill_funnels
 from bayesproof.bridge.sobol import ScrambledSobol
+from bayesproof.bridge.target import Target
 from tests.bridge.targets import curved, funnel, heavy, skewed, switching, walled
 from tests.helpers import assert_evidence
 
@@ -58,6 +60,16 @@ def test_the_overlap_histogram_has_no_gaps_when_the_fit_is_close():
     first, last = np.searchsorted(shares.cumsum(), [0.1, 0.9])
     assert last - first > 5
     assert shares[first:last].all()
+
+
+def test_a_chain_that_sticks_has_a_mild_funnel_filled():
+    log_density, gradient, draws, _ = funnel(np.random.default_rng(0))
+    x = draws.reshape(-1, 6)
+    x = x[np.abs(x[:, 0]) < 1.5]
+    x[100:140] = x[x[:, 0].argmin()]
+    target = Target(lambda x: (log_density(x), gradient(x)), list("abcdef"))
+    filled = fill_funnels(target, target.sample(x), np.random.default_rng(0))[0]
+    assert (filled.x[:, 0] < -1.5).mean() == pytest.approx(stats.norm.cdf(-1.5, scale=2), abs=0.06)
 
 
 def test_the_neck_that_the_draws_missed_is_recovered():

@@ -99,11 +99,11 @@ class Coupling(Layer):
 
         return x, log_scale.sum(1), pullback
 
-    def funnel_hubs(self) -> Array:
-        """The hubs that change some scale by a factor of five or more over their central range."""
+    def funnel_hubs(self, factor: float) -> Array:
+        """The hubs that change some scale by this factor or more over their central range."""
         ends = [np.diag(end) for end in (self.features.low, self.features.high)]
         change = (self.features(ends[1]) - self.features(ends[0])) @ self.log_scale
-        return self.hubs[np.abs(change).max(1) > np.log(5)]
+        return self.hubs[np.abs(change).max(1) > np.log(factor)]
 
     def invert(self, x: Array) -> Array:
         shift, log_scale = self._shift_and_log_scale(x)

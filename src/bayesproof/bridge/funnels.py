@@ -16,6 +16,7 @@ from bayesproof.bridge.target import Sample, Target
 
 _STEPS = 10
 _MAX_ROUNDS = 5
+_STUCK = 15
 
 
 def _moved(target: Target, flow: Flow, draws: Sample, rng: np.random.Generator) -> Sample:
@@ -30,7 +31,9 @@ def fill_funnels(target: Target, draws: Sample, rng: np.random.Generator) -> tup
     spent = 0.0
     for _ in range(_MAX_ROUNDS):
         n, d = draws.x.shape
-        flow, hubs, cost = fit_straightener(draws[:: 1 + n // (4001 if d < 250 else 1001)])
+        # A chain that sticks at the neck cuts the funnel short, so that it looks milder than it is.
+        is_stuck = (draws.x[_STUCK:, 0] == draws.x[:-_STUCK, 0]).any()
+        flow, hubs, cost = fit_straightener(draws[:: 1 + n // (4001 if d < 250 else 1001)], 2 if is_stuck else 5)
         spent += cost
         if not len(hubs):
             break

@@ -149,10 +149,11 @@ def fit_proposal(
         return Flow(stage.layers), stage.held_out, search.spent
 
 
-def fit_straightener(draws: Sample) -> tuple[Flow, Array, float]:
+def fit_straightener(draws: Sample, factor: float) -> tuple[Flow, Array, float]:
     """A flow that undoes funnels, the coordinates that steer them (if any), and the nanoseconds that it took.
 
-    It has no marginal maps, as those would learn the edge of the draws as if it were the posterior's.
+    A funnel is a scale that varies by `factor`. The flow has no marginal maps, as those would learn
+    the edge of the draws as if it were the posterior's.
     """
     with np.errstate(all="ignore"):
         search, start = _Search(np.inf), _Stage.first(draws, draws[::2])
@@ -162,7 +163,7 @@ def fit_straightener(draws: Sample) -> tuple[Flow, Array, float]:
             origins = [start] if stages[0] is start else [stages[0], start]
             stages = [search.follow(origin, [[moves.DENSE], [moves.FUNNELS]]) for origin in origins]
         stage = min(stages, key=lambda found: found.variance)
-        hubs = [layer.funnel_hubs() for layer in stage.layers if isinstance(layer, Coupling)]
+        hubs = [layer.funnel_hubs(factor) for layer in stage.layers if isinstance(layer, Coupling)]
         return Flow(stage.layers), np.unique(np.concatenate([np.empty(0, int), *hubs])), search.spent
 
 
