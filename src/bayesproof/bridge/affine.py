@@ -85,7 +85,7 @@ def _spectrum(symmetric: Array) -> tuple[Array, Array]:
     return vectors, np.maximum(values, 1e-15 * values[-1])
 
 
-def _mean_and_sd(a: Array) -> tuple[Array, Array]:
+def mean_and_sd(a: Array) -> tuple[Array, Array]:
     """With half the passes over memory that NumPy's `mean` and `std` make."""
     mean = a.mean(0)
     centred = a - mean
@@ -94,11 +94,11 @@ def _mean_and_sd(a: Array) -> tuple[Array, Array]:
 
 def fit_diagonal(sample: Sample) -> Diagonal:
     """With gradients, the scale is the geometric mean of the marginal and the conditional one."""
-    mean, sd = _mean_and_sd(sample.x)
+    mean, sd = mean_and_sd(sample.x)
     if sample.score is None:
         return Diagonal(mean, sd)
     # No smooth density has steepness × sd below 1: such a column is held in by walls, not by its gradient.
-    mean_score, steepness = _mean_and_sd(sample.score)
+    mean_score, steepness = mean_and_sd(sample.score)
     smooth = steepness * sd > 0.7
     variance = np.where(smooth, sd / np.where(smooth, steepness, 1), sd**2)
     return Diagonal(mean + smooth * variance * mean_score, np.sqrt(variance))
@@ -111,7 +111,8 @@ def _glance(sample: Sample) -> tuple[Sample, Array]:
 
 def is_tightly_correlated(sample: Sample) -> bool:
     sample, columns = _glance(sample)
-    standard = (sample.x - sample.x.mean(0)) / sample.x.std(0)
+    mean, sd = mean_and_sd(sample.x)
+    standard = (sample.x - mean) / sd
     correlations = standard.T @ standard[:, columns] / len(standard)
     return bool(np.median((correlations**2).sum(0) - 1 - 2 * standard.shape[1] / len(standard)) > 0.2)
 

@@ -30,6 +30,10 @@ MAX_PARAMETERS = 20_000
 EFFORT_CAP = 200
 _NEGLIGIBLE_SE = 3e-5
 _SMALL_SE = 5e-4
+_PILOT_UNITS = 8
+#: The points grow by this factor after the choice to stop. A run that has missed a rare large ratio has both
+#: a low estimate and a low error, so stopping on the spot would favour low estimates.
+_LAST_GROWTH = 4
 #: Nanoseconds on two cores, for all of the work.
 _LEAST_BUDGET = 0.6e9
 _SAMPLER_SHARE = 0.6
@@ -120,13 +124,13 @@ class _Run:
         self.budget = max(self.whole_budget - spent, _LEAST_BRIDGING * self.whole_budget)
         self.chain_count = chain_count
         self.fitted_count = len(fitting)
-        self.invalid, self.evaluations = 0.0, len(sample.x)
-        self.invalid_point: Array | None = None
+        self.evaluations = len(sample.x)
         base = None if self.is_classic else Base(self.draws, rng)
         self._begin(Direct(target, self.flow, sample.x, rng, options.proposal != "normal", base), self.draws)
 
     def _begin(self, source: Direct | Annealed, draws: Sample) -> None:
-        self.source, self.units = source, 0
+        self.source, self.units, self.invalid = source, 0, 0.0
+        self.invalid_point: Array | None = None
         self.held_out = source.at_draws(draws).reshape(self.chain_count, -1)
         self.evaluations += len(draws.x) * (source.evaluations_per_point - 1)
         self.effective_draws = solver.effective_draws(self.held_out)
@@ -145,9 +149,11 @@ class _Run:
             self.invalid += batch.invalid
             self.invalid_point = batch.invalid_point if self.invalid_point is None else self.invalid_point
         self.units = total_units
-        kappa = self.tally.points / self.effective_draws
-        result = solver.solve(self.tally, self.held_out, kappa)
-        return result if self.is_classic else solver.solve(self.tally, self.held_out, kappa * result.gain)
+        # Draws would have been expected in that much of the proposal.
+        if not self.is_classic and self.invalid / self.tally.sizes.sum() > 0.1 / self.fitted_count:
+            raise checks.invalid_density("next to the draws", self.invalid_point)
+        exponent = solver.SMOOTH if self.is_classic else solver.SHARP
+        return solver.solve(self.tally, self.held_out, self.effective_draws, exponent)
 
     def _affordable(self, share: float = 1.0) -> int:
         return max(1, int(share * self.budget / self.source.unit_cost))
@@ -156,23 +162,23 @@ class _Run:
         """Use the default effort, on direct ratios or on annealed paths, whichever promises less error."""
         if self.is_classic:
             return self._extend(max(1, round(self.held_out.size / self.source.points_per_unit)))
-        result = self._extend(min(32, _power_of_two(max(2, self._affordable(0.06)))))
-        # Draws would have been expected in that much of the proposal.
-        if self.invalid / self.tally.sizes.sum() > 0.1 / self.fitted_count:
-            raise checks.invalid_density("next to the draws", self.invalid_point)
-        if self.held_out.var() > 1.5 and not self.fault:
+        may_anneal = self.held_out.var() > 1.5 and not self.fault
+        # Poor overlap takes more points to measure.
+        pilot = _PILOT_UNITS * (4 if may_anneal else 1)
+        result = self._extend(min(pilot, _power_of_two(max(2, self._affordable(0.06)))))
+        if may_anneal:
             self._consider_annealing(result)
         if isinstance(self.source, Annealed):
             return self._extend(max(8, self._affordable()))
         # Sobol points are best in powers of two, which matters only in few dimensions.
         most = self._affordable() if self.draws.x.shape[1] > 8 else _power_of_two(self._affordable(1.1))
-        while self.units < most and result.se > _NEGLIGIBLE_SE:
-            if result.se < _SMALL_SE and self.units * self.source.unit_cost > _LEAST_BUDGET / 2:
-                break
-            result = self._extend(
-                min(most, (4 if self.units < 512 and self.source.unit_cost < 2e6 else 2) * self.units)
-            )
-        return result
+        while _LAST_GROWTH * self.units < most and not self._will_suffice(result):
+            result = self._extend(2 * self.units)
+        return self._extend(min(most, _LAST_GROWTH * self.units)) if self.units < most else result
+
+    def _will_suffice(self, result: solver.Bridge) -> bool:
+        is_dear = _LAST_GROWTH * self.units * self.source.unit_cost > _LEAST_BUDGET / 2
+        return result.se / np.sqrt(_LAST_GROWTH) < (_SMALL_SE if is_dear else _NEGLIGIBLE_SE)
 
     def _consider_annealing(self, direct: solver.Bridge) -> None:
         def by_ratios(budget: float) -> float:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from weakref import WeakSet
 
 import numpy as np
 from scipy import special
@@ -22,7 +23,7 @@ _MANY = 300
 _MAX_STRAIGHTENED = 100
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Stage:
     """Layers so far, and the draws as they look from behind them."""
 
@@ -39,6 +40,10 @@ class _Stage:
     @cached_property
     def fitting(self) -> Sample:
         return self.layers[-1].pull(self.earlier)
+
+    def pull_cost(self, count: int) -> float:
+        """Nanoseconds to pull that many draws through the last layer."""
+        return count * (1.5 * self.layers[-1].cost + 10 * self.earlier.x.shape[1])
 
     @cached_property
     def log_ratio(self) -> Array:
@@ -65,6 +70,7 @@ class _Search:
     def __init__(self, budget: float, evaluation_cost: float = np.inf) -> None:
         self.budget, self.evaluation_cost = budget, evaluation_cost
         self.spent, self.least_variance = 0.0, np.inf
+        self._pulled: WeakSet[_Stage] = WeakSet()
 
     def _can_afford(self, cost: float) -> bool:
         if self.least_variance > _POOR:
@@ -74,10 +80,11 @@ class _Search:
     def best_of(self, stage: _Stage, options: list[Move]) -> _Stage:
         """The stage after the move that helps most, or unchanged if none is worth the points that it would cost."""
         (n, d), self.least_variance = stage.earlier.x.shape, min(self.least_variance, stage.variance)
-        pulling = 0.0 if "fitting" in vars(stage) else n * (1.5 * stage.layers[-1].cost + 10 * d)
+        pulling = 0.0 if stage in self._pulled else stage.pull_cost(n)
         tried = [m for m in options if d <= m.max_dimension and self._can_afford(pulling + m.cost(n, d))]
         if not tried or stage.variance < _GOOD_ENOUGH or not stage.fitting.is_finite:
             return stage
+        self._pulled.add(stage)
         remaining = stage.divergence + special.logsumexp(-stage.log_ratio) - np.log(len(stage.log_ratio))
         point_cost = self.evaluation_cost + Flow(stage.layers).cost + 12 * d + 60
         best, costs = stage, []
@@ -85,7 +92,7 @@ class _Search:
             if after is None:
                 costs.append(move.wasted * move.cost(n, d))
                 continue
-            costs.append(move.cost(n, d) + len(stage.log_ratio) * (1.5 * after.layers[-1].cost + 10 * d))
+            costs.append(move.cost(n, d) + after.pull_cost(len(stage.log_ratio)))
             # The squared error goes as the divergence that is left times the cost of a point.
             price = min(remaining, 1) * (0.03 + 0.5 * after.layers[-1].cost / point_cost)
             if after.divergence < min(best.divergence, stage.divergence - price):

@@ -18,8 +18,8 @@ _LEAST_EXPLAINED = 0.85
 
 def fit_ridges(sample: Sample) -> Flow | None:
     n, d = sample.x.shape
-    whitening = affine.fit_dense(sample.without_score()) if n > 20 * d else None
-    if whitening is None or sample.score is None:
+    whitening = affine.fit_dense(sample.without_score()) if n > 20 * d and sample.score is not None else None
+    if whitening is None:
         return None
     white = whitening.pull(sample)
     directions = _directions(white[:: 1 + n // 3000])
@@ -69,13 +69,14 @@ def _directions(sample: Sample) -> Array:
                 break
         return axis
 
-    found: list[Array] = []
+    found: list[tuple[float, Array]] = []
     for tried, axis in enumerate(map(refined, sorted(axes.T, key=share, reverse=True)), 1):
-        found += [axis] * (share(axis) > _LEAST_EXPLAINED)
+        if (explained := share(axis)) > _LEAST_EXPLAINED:
+            found.append((explained, axis))
         if tried - len(found) >= 3 + len(found):
             break
     kept: list[Array] = []
-    for axis in sorted(found, key=share, reverse=True):
+    for _, axis in sorted(found, key=lambda pair: -pair[0]):
         if not kept or np.linalg.norm(np.array(kept) @ axis) < 0.5:
             kept.append(axis)
     return np.array(kept)

@@ -1,11 +1,12 @@
 """Solve the bridge equation, and find the error of its solution.
 
-With w the ratio of the target to the proposal, Z satisfies, for any κ > 0,
+With w the ratio of the target to the proposal, Z satisfies, for any function h,
 
-    mean over proposal points of w / (w + κZ) = Z × mean over draws of 1 / (w + κZ).
+    mean over proposal points of w h(w) = Z × mean over draws of h(w).
 
-κ is the ratio of the two sides' effective sample sizes (Meng and Wong 1996). A large κ tends to
-importance sampling, but caps the weight that any one proposal point can have.
+Here h = (1 + (w / κZ)^a)^(−1/a), with κ the ratio of the two sides' sample sizes. With a = 1 this is
+Meng and Wong's (1996) bridge. With a larger a, h is 1 for all but the largest ratios, so the estimate is
+importance sampling in which no point weighs more than a draw, and the draws supply only what is cut off.
 """
 
 from dataclasses import dataclass
@@ -17,6 +18,9 @@ from bayesproof import chains
 from bayesproof.inputs import Array
 
 REPLICATES = 32
+#: The exponent a. Sobol points cover the bulk far better than draws, which are also not quite fair to it:
+#: they chose the proposal, and samplers are slightly biased.
+SMOOTH, SHARP = 1, 4
 _BINS_PER_NAT = 32
 _BINS = 80 * _BINS_PER_NAT
 _LARGEST_KEPT, _FIRST_KEPT = 1000, 10_000
@@ -83,37 +87,37 @@ class Bridge:
     effective_terms: float
     #: 1 where proposal and posterior agree, 0 where they are disjoint.
     overlap: float
-    kappa: float
-    #: How many independent proposal points each of ours is worth.
-    gain: float
 
     @property
     def se(self) -> float:
         return float(np.sqrt(self.proposal_variance + self.draws_variance))
 
 
-def solve(tally: Tally, held_out: Array, kappa: float) -> Bridge:
+def solve(tally: Tally, held_out: Array, effective_draws: float, exponent: int) -> Bridge:
     """`held_out` holds the log ratios of posterior draws, by chain."""
     counts, proposed = tally.histogram()
-    log_kappa, size = np.log(kappa), tally.sizes.sum()
+    # From counts alone: a cap that fell whenever a large ratio turned up would bias the estimate down.
+    log_kappa, size = np.log(tally.points / effective_draws), tally.sizes.sum()
     pooled_counts = counts.sum(0)
     peak = proposed.max(0)
     pooled = peak + np.log((counts * np.exp(proposed - peak)).sum(0) / pooled_counts + 1e-300)
 
+    def capped(log_ratios: Array) -> Array:
+        return np.exp(special.log_expit(exponent * log_ratios) / exponent)
+
     def imbalance(log_z: float) -> float:
-        above = pooled_counts @ special.expit(pooled - log_z - log_kappa) / size
-        below = special.expit(log_z + log_kappa - held_out).mean()
+        above = pooled_counts @ capped(pooled - log_z - log_kappa) / size
+        below = capped(log_z + log_kappa - held_out).mean()
         return float(np.log(above + 1e-300) + log_kappa - np.log(below + 1e-300))
 
     low, high = min(held_out.min(), tally.centre) - 100, max(held_out.max(), tally.centre) + 100
     log_z = float(optimize.brentq(imbalance, low, high, xtol=1e-13)) if imbalance(low) > 0 else low
-    terms = special.expit(proposed - log_z - log_kappa)
+    terms = capped(proposed - log_z - log_kappa)
     totals = (counts * terms).sum(1)
     total, squares = totals.sum() + 1e-150, (counts * terms**2).sum() + 1e-300
     # Inflated to the variance of Student's t, as the spread itself is estimated.
     spread = (totals / total - tally.sizes / size).var(ddof=1) * REPLICATES * (REPLICATES - 1) / (REPLICATES - 3)
-    independent = squares / total**2 - 1 / tally.points
-    draw_terms = special.expit(log_z + log_kappa - held_out) + 1e-150
+    draw_terms = capped(log_z + log_kappa - held_out) + 1e-150
     relative = draw_terms / draw_terms.mean()
     unseen = _unseen_mass(held_out, tally.points)
     return Bridge(
@@ -122,8 +126,6 @@ def solve(tally: Tally, held_out: Array, kappa: float) -> Bridge:
         draws_variance=float(chains.mcse(relative) ** 2 + unseen * min(unseen, 1 / held_out.size)),
         effective_terms=float(min(total**2 / squares, relative.size / (relative**2).mean())),
         overlap=float(min(1, 2 * pooled_counts @ special.expit(pooled - log_z) / size)),
-        kappa=kappa,
-        gain=float(np.clip(independent / (spread + 1e-300), 1, 1e8)),
     )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.sparse import csgraph
 
 from bayesproof.bridge import surface
+from bayesproof.bridge.affine import mean_and_sd
 from bayesproof.bridge.flow import Layer, Pullback
 from bayesproof.bridge.target import Sample
 from bayesproof.inputs import Array
@@ -59,7 +60,7 @@ def _choose_links(standard: Array) -> Array:
 
 
 def fit_tree(sample: Sample) -> Tree | None:
-    mean, sd = sample.x.mean(0), sample.x.std(0)
+    mean, sd = mean_and_sd(sample.x)
     standard = (sample.x - mean) / sd
     links = _choose_links(standard) if len(standard) >= 1000 else np.empty((0, 2))
     if not len(links):
