@@ -1,10 +1,10 @@
-"""Accuracy of the evidence against the peers: python -m benchmarks.accuracy [--quick] [--fresh] [CASE ...]"""
+"""Accuracy of the evidence against the peers: python -m benchmarks.accuracy [--quick | --bias] [--fresh] [CASE ...]"""
 
 import argparse
 import os
 import shutil
 
-from benchmarks.accuracy import report, runs
+from benchmarks.accuracy import bias, report, runs
 from benchmarks.accuracy.cases import CASES
 from benchmarks.accuracy.peers import PEERS
 
@@ -23,7 +23,10 @@ def main():
         action="store_true",
         help="discard kept results, which is needed after any change to the code",
     )
-    parser.add_argument("--no-peers", action="store_true", help="run bayesproof alone, as for the bias at 200 seeds")
+    parser.add_argument("--no-peers", action="store_true", help="run bayesproof alone")
+    parser.add_argument(
+        "--bias", action="store_true", help=f"run bayesproof alone on {bias.SEEDS} seeds, and test for bias"
+    )
     options = parser.parse_args()
     names, seeds = (
         options.cases or (QUICK if options.quick else list(CASES)),
@@ -33,7 +36,10 @@ def main():
         shutil.rmtree(runs.OUT, ignore_errors=True)
     for name in names:
         print(name, flush=True)
-        runs.run_ours(name, seeds)
+        runs.run_ours(name, bias.SEEDS if options.bias else seeds)
+    if options.bias:
+        print(bias.write(names))
+        return
     os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
     for method in [] if options.no_peers else PEERS:
         if method.startswith("R ") and not shutil.which("Rscript"):

@@ -17,7 +17,7 @@ def _rmse(rows):
 
 
 def _summary(name, seeds):
-    ours = pd.DataFrame(read(name, "bayesproof"))
+    ours = pd.DataFrame(read(name, "bayesproof")[:seeds])
     given = ours[ours["refusal"].isna()]
     peers = {method: read(name, method) for method in PEERS}
     sampling, seconds, z = ours["sampling"].median(), ours["seconds"].median(), given["error"] / given["se"]
@@ -51,9 +51,7 @@ def _summary(name, seeds):
         "compilation": ours["compilation"].iloc[0],
         "covered": (z.abs() < 2).to_numpy(),
         "refused": len(ours) - len(given),
-        "bias": given["error"].mean() / given["error"].sem(),
         "held out": CASES[name].held_out,
-        "runs": len(ours),
     }
 
 
@@ -81,9 +79,7 @@ def write(names, seeds):
                 for m in PEERS
             },
             "Error² × time gain": f"{r['work gain']:.2g}",
-            "Runs": r["runs"],
             "Within 2 se": f"{r['covered'].mean():.0%}",
-            "Bias z": f"{r['bias']:.1f}",
             "Refused": r["refused"],
         }
         for r in rows
@@ -98,7 +94,7 @@ def write(names, seeds):
         ("The same on the held-out cases", mean("gain", True)),
         ("Least RMSE gain", f"{min(r['gain'] for r in rows):.1f}"),
         ("Error² × time gain, geometric mean", mean("work gain")),
-        ("Truth within 2 se, all runs", f"{np.mean([r['covered'][:seeds].mean() for r in rows]):.1%}"),
+        ("Truth within 2 se, all runs", f"{np.mean([r['covered'].mean() for r in rows]):.1%}"),
         ("The same on the worst case", f"{min(r['covered'].mean() for r in rows):.0%}"),
         (
             "Cases over the time limit",
