@@ -14,10 +14,11 @@ from bayesproof.bridge.estimator import Options
 from bayesproof.errors import InputError, NotConjugateError, UnreliableEstimateError, UnsupportedModelError
 from bayesproof.graph import audit as auditing
 from bayesproof.graph.audit import Audit
-from bayesproof.graph.declared import Declared, family
+from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
 from bayesproof.graph.draws import Trace, check_data, check_origin, is_from_bambi
 from bayesproof.graph.recognition import ExactSolution, recognise
+from bayesproof.graph.variables import family
 from bayesproof.results import Evidence
 
 METHODS = ("auto", "exact", "bridge", "quadrature")

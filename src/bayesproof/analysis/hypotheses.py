@@ -23,13 +23,14 @@ from bayesproof.conjugate.distributions import interval_mass
 from bayesproof.errors import ImproperPriorError, InputError, NotConjugateError, UnreliableEstimateError
 from bayesproof.graph import editing, regions
 from bayesproof.graph.audit import Audit, audit, prior_terms
-from bayesproof.graph.declared import Declared, family
+from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
 from bayesproof.graph.distributions import prior_distribution
 from bayesproof.graph.interpret import evaluate_rows
 from bayesproof.graph.nuts import Settings
 from bayesproof.graph.recognition import recognise
 from bayesproof.graph.regions import Element, Inequality
+from bayesproof.graph.variables import family
 from bayesproof.results import Evidence
 
 UNRESTRICTED = "unrestricted"

@@ -18,7 +18,7 @@ from bayesproof.bridge.estimator import Options
 from bayesproof.display import Displayed
 from bayesproof.errors import BadDrawsError, ImproperPriorError, InputError, NotConjugateError
 from bayesproof.graph.audit import audit
-from bayesproof.graph.declared import Declared, element_names
+from bayesproof.graph.declared import Declared
 from bayesproof.graph.distributions import as_distribution
 from bayesproof.graph.draws import check_origin, from_tree
 from bayesproof.graph.editing import copied, with_prior
@@ -26,6 +26,7 @@ from bayesproof.graph.identity import Points
 from bayesproof.graph.nuts import Settings
 from bayesproof.graph.predictive import replicate
 from bayesproof.graph.recognition import ExactSolution, recognise
+from bayesproof.graph.variables import element_names
 from bayesproof.results import Evidence
 
 _CHAINS, _DRAWS = 4, 1000

@@ -14,10 +14,11 @@ from bayesproof.analysis.sampling import sample_declared
 from bayesproof.bridge.estimator import Options
 from bayesproof.errors import UnreliableEstimateError
 from bayesproof.graph.audit import Audit
-from bayesproof.graph.declared import Declared, Free, element_names
+from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
 from bayesproof.graph.draws import from_tree
 from bayesproof.graph.nuts import Settings
+from bayesproof.graph.variables import Free, element_names
 from bayesproof.inputs import Array
 from bayesproof.results import Evidence
 

@@ -143,15 +143,16 @@ def sensitivity(
         )
     is_exact = (table["method"] == "exact").all()
     function = (lambda value: recognise(Declared(build(value))).log_integral - baseline) if is_exact else _smooth(curve)
-    if curve.argmax() in (0, len(curve) - 1):
-        notes.append("The optimum is at the end of the grid, so the true one may lie beyond it.")
-    return Sensitivity(table, *_optimum(curve, function), _crossings(curve, function) if rival else (), tuple(notes))
-
-
-def _optimum(curve: pd.Series, function: Callable[[float], float]) -> tuple[float, float]:
     best = int(curve.argmax())
-    if best in (0, len(curve) - 1):
-        return float(curve.index[best]), float(curve.iloc[best])
+    if 0 < best < len(curve) - 1:
+        optimum = _peak_near(curve, best, function)
+    else:
+        optimum = float(curve.index[best]), float(curve.iloc[best])
+        notes.append("The optimum is at the end of the grid, so the true one may lie beyond it.")
+    return Sensitivity(table, *optimum, _crossings(curve, function) if rival else (), tuple(notes))
+
+
+def _peak_near(curve: pd.Series, best: int, function: Callable[[float], float]) -> tuple[float, float]:
     bounds = curve.index[[best - 1, best + 1]]
     found = optimize.minimize_scalar(
         lambda v: -function(v), bounds=bounds, method="bounded", options={"xatol": 1e-7 * np.ptp(bounds)}

@@ -15,8 +15,9 @@ from scipy import special
 
 from bayesproof.conjugate.special import LOG_2PI
 from bayesproof.errors import ImproperPriorError, InputError, UnsupportedModelError
-from bayesproof.graph.declared import Declared, Free, Observed, family, is_random, parameters
+from bayesproof.graph.declared import Declared
 from bayesproof.graph.interpret import evaluate, evaluate_rows
+from bayesproof.graph.variables import Free, Observed, family, is_random, parameters
 from bayesproof.inputs import Array
 from bayesproof.results import Dataset
 

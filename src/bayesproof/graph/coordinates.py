@@ -9,9 +9,10 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from scipy import optimize, special
 
-from bayesproof.graph.declared import Declared, Free, family, parameters
+from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
 from bayesproof.graph.interpret import evaluate_rows, substitute
+from bayesproof.graph.variables import Free, family, parameters
 from bayesproof.inputs import Array
 
 MAX_WHITENED = 200

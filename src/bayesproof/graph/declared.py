@@ -1,7 +1,6 @@
 """A user's model, read once: its variables, its terms, and its data as they are at this moment."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property, reduce
 from math import prod
 from operator import add
@@ -11,30 +10,31 @@ import numpy as np
 import pymc as pm
 import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
-from pymc.distributions.distribution import SymbolicRandomVariable, support_point
-from pymc.distributions.simulator import SimulatorRV
-from pymc.distributions.transforms import _default_transform, logodds
 from pymc.logprob.abstract import _logprob_helper
 from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.utils import replace_rvs_by_values
 from pymc.model.core import BaseModel
-from pytensor.graph.basic import Apply, Variable
-from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, toposort
-from pytensor.tensor.blockwise import Blockwise
-from pytensor.tensor.elemwise import Elemwise
-from pytensor.tensor.math import Dot
 from pytensor.tensor.random.op import RandomVariable
-from pytensor.tensor.random.type import RandomType
-from pytensor.tensor.subtensor import AdvancedSubtensor
-from pytensor.xtensor.type import XTensorType, as_xtensor
 from scipy import special
 
 from bayesproof import inputs
 from bayesproof.errors import InputError, UnsupportedModelError
 from bayesproof.graph.interpret import Evaluation, evaluate, evaluate_rows, scalar_op, substitute
 from bayesproof.graph.stable import stabilise
+from bayesproof.graph.variables import (
+    Free,
+    Observed,
+    as_tensors,
+    element_names,
+    family,
+    initial_value,
+    is_random,
+    own_transform,
+    with_dims_of,
+)
+from bayesproof.graph.varying import with_inputs
 from bayesproof.inputs import Array
 
 
@@ -51,83 +51,6 @@ def resolve_model(model: Any) -> Any:
     return model
 
 
-def is_random(node: Apply | None) -> bool:
-    if node is None:
-        return False
-    return isinstance(node.op, SymbolicRandomVariable) or any(isinstance(v.type, RandomType) for v in node.inputs)
-
-
-def parameters(rv: Variable) -> list[Variable]:
-    """The distribution's parameters, without its generator and size."""
-    op = rv.owner.op
-    known = isinstance(op, RandomVariable) or getattr(op, "extended_signature", None)
-    return list(op.dist_params(rv.owner)) if known else []
-
-
-def family(rv: Variable) -> str:
-    """The distribution's name, such as "Normal"."""
-    # These get a class of their own for each variable.
-    if isinstance(rv.owner.op, CustomDistRV | CustomSymbolicDistRV):
-        return "LogitNormal" if type(rv.owner.op).__name__ == "LogitNormal" else "CustomDist"
-    return (
-        "Simulator"
-        if isinstance(rv.owner.op, SimulatorRV)
-        else type(rv.owner.op).__name__.strip("_").removesuffix("RV")
-    )
-
-
-def own_transform(rv: Variable) -> Any:
-    """The one that covers the whole support. PyMC gives LogitNormal none, and NUTS then hits its walls."""
-    return logodds if family(rv) == "LogitNormal" else _default_transform(rv.owner.op, rv)
-
-
-def as_tensors(graphs: Sequence[Variable]) -> list[Variable]:
-    """The graphs with `pymc.dims` operations turned into plain ones."""
-    if not any(isinstance(v.type, XTensorType) for v in ancestors(graphs)):
-        return list(graphs)
-    plain = [pt.as_tensor(graph, allow_xtensor_conversion=True) for graph in graphs]
-    return list(rewrite_graph(plain, include=("lower_xtensor",), clone=True))
-
-
-@dataclass(frozen=True, eq=False)
-class Free:
-    """A free variable, and where its unconstrained value lies in a flat vector of all of them."""
-
-    name: str
-    rv: Variable
-    transform: Any
-    value: Variable
-    value_name: str
-    shape: tuple[int, ...]
-    value_shape: tuple[int, ...]
-    columns: slice
-
-    @property
-    def is_discrete(self) -> bool:
-        return not self.rv.dtype.startswith("float")
-
-    @property
-    def transforms(self) -> list[Any]:
-        """The links of a chained transform, from the variable's side."""
-        return [] if self.transform is None else getattr(self.transform, "transform_list", [self.transform])
-
-    @property
-    def transform_names(self) -> list[str]:
-        return [transform.name for transform in self.transforms]
-
-
-@dataclass(frozen=True, eq=False)
-class Observed:
-    name: str
-    rv: Variable
-    value: Variable
-    data: Array
-
-
-def element_names(name: str, shape: tuple[int, ...]) -> list[str]:
-    return [f"{name}[{', '.join(map(str, index))}]" if index else name for index in np.ndindex(shape)]
-
-
 class Declared:
     """The model's graph with its data and hyperparameters swapped for inputs, whose values are `given`.
 
@@ -138,7 +61,7 @@ class Declared:
         self.model = model = resolve_model(model)
         self.given: dict[Variable, Any] = {}
         originals = [*model.free_RVs, *model.observed_RVs, *model.potentials, *model.deterministics]
-        copies = self._with_inputs(originals)
+        copies = with_inputs(originals, self.new_input)
         self._copy = dict(zip(originals, copies, strict=True))
         self.potentials = {p.name: self._copy[p] for p in model.potentials}
         self.deterministics = {d.name: self._copy[d] for d in model.deterministics}
@@ -146,29 +69,6 @@ class Declared:
 
     def __reduce__(self) -> tuple[type, tuple[Any]]:
         return type(self), (self.model,)
-
-    def _with_inputs(self, outputs: list[Variable]) -> list[Variable]:
-        constants = Evaluation({})
-        memo: dict[Variable, Variable] = {}
-        arrays: dict[tuple[Variable, Any], Variable] = {}
-        for node in toposort(outputs):
-            if not is_random(node) and not any(v in memo for v in node.inputs):
-                continue
-            new_inputs = []
-            for position, variable in enumerate(node.inputs):
-                new = memo.get(variable, variable)
-                if new is variable and _may_vary(node, position, constants):
-                    # Writing 2 for 2.0 must not make it another model.
-                    is_real = isinstance(node.op, RandomVariable | Elemwise) and node.outputs[-1].dtype == "float64"
-                    like = variable.type.clone(dtype="float64") if is_real else variable.type
-                    new = arrays.get((variable, like))
-                    if new is None:
-                        new = self.new_input(constants[variable].astype(like.dtype, copy=False), like)
-                    if constants[variable].size > 1:
-                        arrays[variable, like] = new
-                new_inputs.append(new)
-            memo.update(zip(node.outputs, node.clone_with_new_inputs(new_inputs, strict=False).outputs, strict=True))
-        return [memo.get(output, output) for output in outputs]
 
     def new_input(self, value: Any, like: Any = None) -> Variable:
         """A graph input that stands for `value`."""
@@ -215,7 +115,7 @@ class Declared:
         values = {}
         for original in sorted(model.free_RVs, key=lambda rv: position[self._copy[rv].owner]):
             rv, transform = self._copy[original], self._transform(original)
-            value = _initial_value(rv, transform, model.rvs_to_initial_values.get(original), state)
+            value = initial_value(rv, transform, model.rvs_to_initial_values.get(original), state)
             values[original] = value
         for original in model.free_RVs:
             rv, value, offset = self._copy[original], values[original], sum(map(len, start))
@@ -245,7 +145,7 @@ class Declared:
             *zip((f.rv for f in self.free), values, strict=True),
             *((o.rv, o.value) for o in self.observed),
         ]
-        return {rv: _like(rv, value) for rv, value in pairs}
+        return {rv: with_dims_of(rv, value) for rv, value in pairs}
 
     def _terms(self, values: Sequence[Variable], transforms: dict[Variable, Any]) -> dict[str, Variable]:
         bindings = self._bindings(values)
@@ -363,58 +263,3 @@ class Declared:
         if any(is_random(v.owner) and v not in data for v in ancestors([graph], blockers=data)):
             return None
         return evaluate([graph], self.given | data)[0]
-
-
-def _like(rv: Variable, value: Variable) -> Variable:
-    """`value` with the dimension names of `rv`, if that has any."""
-    if isinstance(rv.type, XTensorType):
-        return as_xtensor(value, dims=rv.type.dims)
-    return value
-
-
-def _may_vary(node: Apply, position: int, constants: Evaluation) -> bool:
-    """Whether this constant input is data or a hyperparameter, and not part of the model's structure."""
-    variable, op = node.inputs[position], node.op
-    if not isinstance(variable.type, pt.TensorType) or variable.dtype == "bool":
-        return False
-    is_float = variable.dtype.startswith("float")
-    if isinstance(op, RandomVariable):
-        # Other distributions' densities may need to read their parameters' values.
-        is_plain = type(op).__module__.startswith(
-            ("pytensor.", "pymc.distributions.continuous", "pymc.distributions.discrete")
-        )
-        wanted = position > 1 and is_plain and family(node.outputs[-1]) != "Interpolated"
-    elif isinstance(op, Elemwise):
-        value = constants[variable]
-        # Rewrites for stability look for literal units and exponents.
-        arithmetic = isinstance(op.scalar_op, ps.Add | ps.Sub | ps.Mul | ps.TrueDiv)
-        wanted = value.size != 1 or (arithmetic and abs(value.item()) not in (0, 1))
-    else:
-        wanted = isinstance(op, Dot | Blockwise | AdvancedSubtensor) and constants[variable].size > 1
-        wanted = wanted or (is_float and isinstance(op, SymbolicRandomVariable))
-    # An infinite bound decides which transform a variable gets.
-    return bool(wanted and not (constants[variable].size == 1 and np.isinf(constants[variable])))
-
-
-def _initial_value(rv: Variable, transform: Any, initval: Any, state: Evaluation) -> Array:
-    """The unconstrained initial value. The constrained one is left in `state`, for the variable's children."""
-
-    def run(graph: Variable) -> Array:
-        return np.asarray(state[as_tensors([graph])[0]])
-
-    if initval is None or isinstance(initval, str):
-        try:
-            start = support_point(rv)
-        except NotImplementedError:
-            start = rv
-    else:
-        start = _like(rv, pt.as_tensor(initval).astype(rv.dtype))
-    value = run(start).astype(rv.dtype)
-    if transform is None:
-        state.values[rv] = value
-        return value
-    unconstrained = run(transform.forward(_like(rv, pt.as_tensor(value)), *rv.owner.inputs))
-    # The support point of an ordered variable is usually tied, which no unconstrained value gives.
-    unconstrained = np.where(np.isfinite(unconstrained), unconstrained, 0.0)
-    state.values[rv] = run(transform.backward(_like(rv, pt.as_tensor(unconstrained)), *rv.owner.inputs))
-    return unconstrained

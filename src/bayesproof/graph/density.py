@@ -15,12 +15,13 @@ from pytensor.graph.traversal import toposort
 from bayesproof.bridge.target import Target
 from bayesproof.errors import InputError
 from bayesproof.graph.compiled import Compiled
-from bayesproof.graph.declared import Declared, Free
+from bayesproof.graph.declared import Declared
 from bayesproof.graph.discrete import sum_out
 from bayesproof.graph.faults import explain_impossible
 from bayesproof.graph.interpret import Evaluation, dependents, evaluate_rows, scalar_op, substitute
 from bayesproof.graph.reduction import reduced_term
 from bayesproof.graph.structure import Structure
+from bayesproof.graph.variables import Free
 from bayesproof.inputs import Array
 
 # Rough nanoseconds for each element, gradient included, and the share that is left after the compiler has merged loops.

@@ -11,9 +11,10 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.graph.replace import vectorize_graph
 
-from bayesproof.graph.declared import Declared, Free, family, parameters
+from bayesproof.graph.declared import Declared
 from bayesproof.graph.interpret import dependents, evaluate, evaluate_rows
 from bayesproof.graph.stable import stabilise
+from bayesproof.graph.variables import Free, family, parameters
 from bayesproof.inputs import Array
 
 _MAX_STATES = 1024

@@ -15,10 +15,11 @@ from bayesproof.conjugate import DirichletCategorical
 from bayesproof.conjugate.special import dirichlet_logpdf
 from bayesproof.errors import InputError
 from bayesproof.graph.audit import audit
-from bayesproof.graph.declared import Declared, Free, family, is_random, parameters
+from bayesproof.graph.declared import Declared
 from bayesproof.graph.editing import resized
 from bayesproof.graph.interpret import evaluate, evaluate_rows
 from bayesproof.graph.predictive import simulate
+from bayesproof.graph.variables import Free, family, is_random, parameters
 from bayesproof.inputs import Array
 from bayesproof.solution import scipy_parameters
 

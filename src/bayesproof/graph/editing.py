@@ -14,8 +14,9 @@ from pytensor.graph.traversal import ancestors
 
 from bayesproof import inputs
 from bayesproof.errors import InputError
-from bayesproof.graph.declared import Declared, Free, family, is_random
+from bayesproof.graph.declared import Declared
 from bayesproof.graph.interpret import evaluate
+from bayesproof.graph.variables import Free, family, is_random
 
 
 def find(declared: Declared, name: str) -> Free:

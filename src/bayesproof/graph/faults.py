@@ -5,8 +5,9 @@ from pymc.logprob.utils import CheckParameterValue
 from pytensor.graph.traversal import toposort
 
 from bayesproof.errors import InputError
-from bayesproof.graph.declared import Declared, family
+from bayesproof.graph.declared import Declared
 from bayesproof.graph.interpret import Evaluation
+from bayesproof.graph.variables import family
 from bayesproof.inputs import Array
 
 

@@ -14,7 +14,8 @@ from scipy import special, stats
 
 from bayesproof.conjugate.distributions import log_lomax, negative_binomial
 from bayesproof.conjugate.special import LOG_2PI, multinomial_logpmf, pair, poisson_logpmf
-from bayesproof.graph.declared import Declared, Observed, family, parameters
+from bayesproof.graph.declared import Declared
+from bayesproof.graph.variables import Observed, family, parameters
 from bayesproof.inputs import Array
 
 

@@ -11,9 +11,10 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
 from bayesproof.errors import ImproperPriorError, UnsupportedModelError
-from bayesproof.graph.declared import Declared, Observed, family, parameters
+from bayesproof.graph.declared import Declared
 from bayesproof.graph.identity import Points
 from bayesproof.graph.interpret import Evaluation, evaluate
+from bayesproof.graph.variables import Observed, family, parameters
 from bayesproof.inputs import Array
 
 _MAX_WORK = 100_000_000

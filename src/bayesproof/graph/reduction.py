@@ -18,9 +18,10 @@ from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from bayesproof.conjugate.regression import LeastSquares
 from bayesproof.conjugate.special import LOG_2PI
-from bayesproof.graph.declared import Declared, Observed
+from bayesproof.graph.declared import Declared
 from bayesproof.graph.interpret import Evaluation, dependents, evaluate, scalar_op
 from bayesproof.graph.likelihoods import Gaussian, Power, standard_form, total
+from bayesproof.graph.variables import Observed
 from bayesproof.inputs import Array
 
 MIN_OBSERVATIONS = 256

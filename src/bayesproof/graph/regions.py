@@ -11,9 +11,10 @@ from pymc.logprob.transforms import IntervalTransform
 from pytensor.graph.basic import Variable
 
 from bayesproof.errors import InputError
-from bayesproof.graph.declared import Declared, Free
+from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
 from bayesproof.graph.interpret import evaluate
+from bayesproof.graph.variables import Free
 from bayesproof.inputs import Array
 
 

@@ -21,8 +21,8 @@ from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor
 from scipy import sparse
 
 from bayesproof.errors import UnsupportedModelError
-from bayesproof.graph.declared import is_random
 from bayesproof.graph.interpret import Evaluation, Values, dependents
+from bayesproof.graph.variables import is_random
 from bayesproof.inputs import Array
 
 _TAKE_ANY_ARRAY = (Elemwise, Blockwise, Dot, AdvancedSubtensor, AdvancedIncSubtensor)

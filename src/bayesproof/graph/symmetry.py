@@ -19,9 +19,9 @@ from scipy import sparse
 from bayesproof.bridge.folding import Folded, fold_group, generate_group, wrap_angles
 from bayesproof.bridge.target import Target
 from bayesproof.errors import UnsupportedModelError
-from bayesproof.graph.declared import Free, family
 from bayesproof.graph.density import Density
 from bayesproof.graph.interpret import evaluate
+from bayesproof.graph.variables import Free, family
 from bayesproof.inputs import Array
 
 MAX_COMPONENTS = 7

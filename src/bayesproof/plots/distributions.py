@@ -11,10 +11,10 @@ from scipy import stats
 from bayesproof import inputs
 from bayesproof.analysis.posterior import Posterior, PriorSwap
 from bayesproof.errors import InputError
-from bayesproof.graph.declared import element_names
 from bayesproof.graph.distributions import as_distribution, prior_distribution
 from bayesproof.graph.draws import from_tree
 from bayesproof.graph.predictive import replicate
+from bayesproof.graph.variables import element_names
 from bayesproof.inputs import Array
 from bayesproof.plots._canvas import BLUE, GREY, RED, panels, styled
 from bayesproof.solution import Solution

@@ -17,12 +17,13 @@ from bayesproof.analysis.sampling import sample_declared
 from bayesproof.bridge.estimator import Options
 from bayesproof.errors import InputError, UnsupportedModelError
 from bayesproof.graph.audit import audit
-from bayesproof.graph.declared import Declared, element_names
+from bayesproof.graph.declared import Declared
 from bayesproof.graph.draws import from_tree
 from bayesproof.graph.editing import with_data
 from bayesproof.graph.identity import Points
 from bayesproof.graph.nuts import Settings
 from bayesproof.graph.predictive import simulate
+from bayesproof.graph.variables import element_names
 from bayesproof.inputs import Array
 from bayesproof.verification import sampled
 from bayesproof.verification.report import Report

@@ -11,8 +11,9 @@ import pandas as pd
 from bayesproof import inputs
 from bayesproof.display import progress
 from bayesproof.errors import BayesproofError, InputError
-from bayesproof.graph.declared import Declared, family
+from bayesproof.graph.declared import Declared
 from bayesproof.graph.predictive import simulate
+from bayesproof.graph.variables import family
 from bayesproof.solution import Solution
 from bayesproof.verification.report import COLUMNS, Finding, Report, rows
 from bayesproof.verification.verify import read_rate, verify_declared

@@ -9,12 +9,13 @@ from scipy import optimize
 
 from bayesproof.analysis.integration import by_quadrature
 from bayesproof.errors import InputError, NotConjugateError, UnreliableEstimateError
-from bayesproof.graph.declared import Declared, Free, Observed, element_names
+from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
 from bayesproof.graph.distributions import Distribution, as_distribution
 from bayesproof.graph.identity import Joint, Points, log_joint
 from bayesproof.graph.predictive import observation_density
 from bayesproof.graph.recognition import ExactSolution, recognise
+from bayesproof.graph.variables import Free, Observed, element_names
 from bayesproof.inputs import Array
 from bayesproof.results import Evidence
 from bayesproof.verification import diagnosis

@@ -9,10 +9,11 @@ from scipy import optimize, special
 
 from bayesproof.conjugate.special import LOG_2PI
 from bayesproof.errors import BayesproofError
-from bayesproof.graph.declared import Declared, family
+from bayesproof.graph.declared import Declared
 from bayesproof.graph.distributions import Distribution, as_distribution
 from bayesproof.graph.identity import Points
 from bayesproof.graph.likelihoods import standard_form, total
+from bayesproof.graph.variables import family
 from bayesproof.inputs import Array
 from bayesproof.verification.report import Finding
 

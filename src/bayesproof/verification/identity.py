@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesproof.graph.declared import Declared, Free, element_names
+from bayesproof.graph.declared import Declared
 from bayesproof.graph.distributions import Distribution, as_distribution
 from bayesproof.graph.identity import Joint, Points, point_count
 from bayesproof.graph.recognition import interior
+from bayesproof.graph.variables import Free, element_names
 from bayesproof.inputs import Array
 from bayesproof.verification import diagnosis
 from bayesproof.verification.claims import Claim

@@ -14,13 +14,14 @@ from bayesproof.analysis.sampling import convergence_fault, sample_declared
 from bayesproof.bridge.estimator import Options
 from bayesproof.bridge.solver import REPLICATES
 from bayesproof.errors import BadDrawsError, UnreliableEstimateError
-from bayesproof.graph.declared import Declared, Free, element_names
+from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
 from bayesproof.graph.distributions import Distribution
 from bayesproof.graph.draws import Trace, check_origin, statistic
 from bayesproof.graph.nuts import Settings
 from bayesproof.graph.predictive import observation_density
 from bayesproof.graph.recognition import ExactSolution
+from bayesproof.graph.variables import Free, element_names
 from bayesproof.inputs import Array
 from bayesproof.results import Evidence
 from bayesproof.verification import sampled

@@ -9,13 +9,14 @@ from pytensor.graph.basic import Variable
 
 from bayesproof import inputs
 from bayesproof.errors import BayesproofError, InputError, NotConjugateError
-from bayesproof.graph.declared import Declared, Free, family
+from bayesproof.graph.declared import Declared
 from bayesproof.graph.faults import explain_impossible
 from bayesproof.graph.identity import Joint, Points, point_count
 from bayesproof.graph.recognition.modified import Mixed, Restricted, truncation
 from bayesproof.graph.recognition.network import recognise_network
 from bayesproof.graph.recognition.part import Part, Product
 from bayesproof.graph.recognition.standalone import PrecisionMatrix, UpperEnd
+from bayesproof.graph.variables import Free, family
 from bayesproof.inputs import Array
 from bayesproof.solution import Solution
 

@@ -10,11 +10,12 @@ from scipy import optimize, special
 
 from bayesproof.conjugate.distributions import interval_mass, mixture, truncated
 from bayesproof.errors import NotConjugateError
-from bayesproof.graph.declared import Declared, Free, family, parameters
+from bayesproof.graph.declared import Declared
 from bayesproof.graph.distributions import as_distribution
 from bayesproof.graph.identity import Points
 from bayesproof.graph.recognition.part import Part
 from bayesproof.graph.recognition.standalone import fixed
+from bayesproof.graph.variables import Free, family, parameters
 from bayesproof.inputs import Array
 
 #: Solves the model with this prior in place of the variable's own.

@@ -13,11 +13,12 @@ from bayesproof.conjugate import BetaBernoulli, DirichletCategorical, PoissonGam
 from bayesproof.conjugate.distributions import negated_log_gamma
 from bayesproof.conjugate.special import dirichlet_logpdf, gamma_logpdf, pair
 from bayesproof.errors import NotConjugateError
-from bayesproof.graph.declared import Declared, Free, Observed, family, parameters
+from bayesproof.graph.declared import Declared
 from bayesproof.graph.likelihoods import Form, standard_form, student_or_normal, total
 from bayesproof.graph.recognition import gaussian
 from bayesproof.graph.recognition.blocks import Block, improper_posterior
 from bayesproof.graph.recognition.probe import Atoms, Probe
+from bayesproof.graph.variables import Free, Observed, family, parameters
 from bayesproof.inputs import Array
 
 # A flat prior may be on a precision, a variance, a standard deviation or its inverse.

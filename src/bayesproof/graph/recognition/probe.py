@@ -16,9 +16,10 @@ from pytensor.tensor.elemwise import CAReduce
 from scipy import sparse
 
 from bayesproof.errors import NotConjugateError
-from bayesproof.graph.declared import Declared, Free
+from bayesproof.graph.declared import Declared
 from bayesproof.graph.interpret import dependents, evaluate, scalar_op
 from bayesproof.graph.reduction import HUGE, MAX_DESIGN_SIZE
+from bayesproof.graph.variables import Free
 from bayesproof.inputs import Array
 
 MAX_COEFFICIENTS = 3000

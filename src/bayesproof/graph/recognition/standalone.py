@@ -9,9 +9,10 @@ from scipy import stats
 from bayesproof.conjugate import Largest, NormalWishart, ParetoUniform, Scatter
 from bayesproof.conjugate.multivariate import wishart_logpdf
 from bayesproof.errors import NotConjugateError
-from bayesproof.graph.declared import Declared, Free, Observed, family, parameters
+from bayesproof.graph.declared import Declared
 from bayesproof.graph.identity import Points
 from bayesproof.graph.recognition.probe import Atoms, Probe
+from bayesproof.graph.variables import Free, Observed, family, parameters
 from bayesproof.inputs import Array
 
 

@@ -1,0 +1,129 @@
+"""One random variable of a model: its family, its parameters, its transform and where it starts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
+from pymc.distributions.distribution import SymbolicRandomVariable, support_point
+from pymc.distributions.simulator import SimulatorRV
+from pymc.distributions.transforms import _default_transform, logodds
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.random.type import RandomType
+from pytensor.xtensor.type import XTensorType, as_xtensor
+
+from bayesproof.graph.interpret import Evaluation
+from bayesproof.inputs import Array
+
+
+def is_random(node: Apply | None) -> bool:
+    if node is None:
+        return False
+    return isinstance(node.op, SymbolicRandomVariable) or any(isinstance(v.type, RandomType) for v in node.inputs)
+
+
+def parameters(rv: Variable) -> list[Variable]:
+    """The distribution's parameters, without its generator and size."""
+    op = rv.owner.op
+    known = isinstance(op, RandomVariable) or getattr(op, "extended_signature", None)
+    return list(op.dist_params(rv.owner)) if known else []
+
+
+def family(rv: Variable) -> str:
+    """The distribution's name, such as "Normal"."""
+    # These get a class of their own for each variable.
+    if isinstance(rv.owner.op, CustomDistRV | CustomSymbolicDistRV):
+        return "LogitNormal" if type(rv.owner.op).__name__ == "LogitNormal" else "CustomDist"
+    return (
+        "Simulator"
+        if isinstance(rv.owner.op, SimulatorRV)
+        else type(rv.owner.op).__name__.strip("_").removesuffix("RV")
+    )
+
+
+def own_transform(rv: Variable) -> Any:
+    """The one that covers the whole support. PyMC gives LogitNormal none, and NUTS then hits its walls."""
+    return logodds if family(rv) == "LogitNormal" else _default_transform(rv.owner.op, rv)
+
+
+def as_tensors(graphs: Sequence[Variable]) -> list[Variable]:
+    """The graphs with `pymc.dims` operations turned into plain ones."""
+    if not any(isinstance(v.type, XTensorType) for v in ancestors(graphs)):
+        return list(graphs)
+    plain = [pt.as_tensor(graph, allow_xtensor_conversion=True) for graph in graphs]
+    return list(rewrite_graph(plain, include=("lower_xtensor",), clone=True))
+
+
+@dataclass(frozen=True, eq=False)
+class Free:
+    """A free variable, and where its unconstrained value lies in a flat vector of all of them."""
+
+    name: str
+    rv: Variable
+    transform: Any
+    value: Variable
+    value_name: str
+    shape: tuple[int, ...]
+    value_shape: tuple[int, ...]
+    columns: slice
+
+    @property
+    def is_discrete(self) -> bool:
+        return not self.rv.dtype.startswith("float")
+
+    @property
+    def transforms(self) -> list[Any]:
+        """The links of a chained transform, from the variable's side."""
+        return [] if self.transform is None else getattr(self.transform, "transform_list", [self.transform])
+
+    @property
+    def transform_names(self) -> list[str]:
+        return [transform.name for transform in self.transforms]
+
+
+@dataclass(frozen=True, eq=False)
+class Observed:
+    name: str
+    rv: Variable
+    value: Variable
+    data: Array
+
+
+def element_names(name: str, shape: tuple[int, ...]) -> list[str]:
+    return [f"{name}[{', '.join(map(str, index))}]" if index else name for index in np.ndindex(shape)]
+
+
+def with_dims_of(rv: Variable, value: Variable) -> Variable:
+    """`value` with the dimension names of `rv`, if that has any."""
+    if isinstance(rv.type, XTensorType):
+        return as_xtensor(value, dims=rv.type.dims)
+    return value
+
+
+def initial_value(rv: Variable, transform: Any, initval: Any, state: Evaluation) -> Array:
+    """The unconstrained initial value. The constrained one is left in `state`, for the variable's children."""
+
+    def run(graph: Variable) -> Array:
+        return np.asarray(state[as_tensors([graph])[0]])
+
+    if initval is None or isinstance(initval, str):
+        try:
+            start = support_point(rv)
+        except NotImplementedError:
+            start = rv
+    else:
+        start = with_dims_of(rv, pt.as_tensor(initval).astype(rv.dtype))
+    value = run(start).astype(rv.dtype)
+    if transform is None:
+        state.values[rv] = value
+        return value
+    unconstrained = run(transform.forward(with_dims_of(rv, pt.as_tensor(value)), *rv.owner.inputs))
+    # The support point of an ordered variable is usually tied, which no unconstrained value gives.
+    unconstrained = np.where(np.isfinite(unconstrained), unconstrained, 0.0)
+    state.values[rv] = run(transform.backward(with_dims_of(rv, pt.as_tensor(unconstrained)), *rv.owner.inputs))
+    return unconstrained
