@@ -126,10 +126,12 @@ def test_scramblings_are_stratified_and_independent():
     assert stats.kstest(points[:, 3].ravel(), "uniform").pvalue > 1e-4
 
 
-def test_pareto_k():
-    tally = solver.Tally(0.0)
-    tally.add(np.log(stats.pareto.rvs(1 / 0.8, size=(32, 3000), random_state=0)), np.ones(32))
-    assert tally.pareto_k() == pytest.approx(0.8, abs=0.2)
+def test_the_choice_to_stop_is_made_on_a_quarter_of_the_points(monkeypatch):
+    solve, seen = solver.solve, []
+    monkeypatch.setattr(solver, "solve", lambda tally, *rest: seen.append(tally.points) or solve(tally, *rest))
+    log_density, gradient, draws, _ = skewed(np.random.default_rng(0))
+    assert estimate(log_density, draws, gradient=gradient, random_seed=0).se < 1e-4
+    assert seen[-1] == 4 * seen[-2]
 
 
 def test_effective_sample_size_agrees_with_arviz():
