@@ -20,7 +20,13 @@ from bayesproof.analysis.evidence import evidence_of
 from bayesproof.analysis.sampling import converge
 from bayesproof.bridge.estimator import Options
 from bayesproof.conjugate.distributions import interval_mass
-from bayesproof.errors import ImproperPriorError, InputError, NotConjugateError, UnreliableEstimateError
+from bayesproof.errors import (
+    ImproperPriorError,
+    InputError,
+    NotConjugateError,
+    UnreliableEstimateError,
+    UnsupportedModelError,
+)
 from bayesproof.graph import editing, regions
 from bayesproof.graph.audit import Audit, audit, prior_terms
 from bayesproof.graph.declared import Declared
@@ -59,6 +65,8 @@ def hypotheses(
     inequality cuts the prior and renormalises it. The name "unrestricted" is the model itself.
     Improper priors on other variables cancel, and leave Bayes factors without evidences.
     """
+    if not all(isinstance(statement, str) for statement in statements):
+        raise InputError('Give each statement as a string of its own, as in `hypotheses(model, "a > 0", "a == 0")`.')
     names = list(dict.fromkeys([*statements, UNRESTRICTED] if len(statements) == 1 else statements))
     if len(names) < 2 or not all(isinstance(name, str) for name in names):
         raise InputError('Give at least one statement as text, such as "theta > 0.5".')
@@ -240,7 +248,14 @@ def _restrict(
         for side in pair
     ) and not any(all(isinstance(side, float) for side in pair) for pair in sides)
     inequalities: list[Inequality] = [(a, b) for a, b in sides if a is not None and b is not None]
-    names = prior_terms(declared, [*audited.unnormalised, *(f.name for f in _Statement([], pairs).variables(declared))])
+    named = [f.name for f in _Statement([], pairs).variables(declared)]
+    # A statement holds in some labellings and not in others, and chains would see only one of them.
+    if ambiguous := [name for name in named if name in whole.diagnostics.get("relabelled", ())]:
+        raise UnsupportedModelError(
+            f"The labels or sign of `{ambiguous[0]}` can be exchanged, so a statement about it has no one meaning. "
+            "Fix a labelling with `transform=pm.distributions.transforms.ordered`, or a sign with a positive prior."
+        )
+    names = prior_terms(declared, [*audited.unnormalised, *named])
     posterior, prior = (
         Density.of(declared, constants=audited.constants),
         Density.of(declared, names, audited.constants),

@@ -11,7 +11,6 @@ from bayesproof.analysis.sampling import converge, prepared, sample_by_pymc
 from bayesproof.bridge import estimator, quadrature
 from bayesproof.bridge.affine import Diagonal
 from bayesproof.bridge.flow import Flow
-from bayesproof.bridge.folding import Folded
 from bayesproof.bridge.proposal import fit_classic
 from bayesproof.bridge.target import Sample
 from bayesproof.bridge.tempering import Populations, temper
@@ -22,6 +21,7 @@ from bayesproof.graph.draws import Trace
 from bayesproof.graph.faults import explain_impossible, invalid_terms
 from bayesproof.graph.interpret import evaluate
 from bayesproof.graph.nuts import Settings
+from bayesproof.graph.walls import inside_walls
 from bayesproof.inputs import Array
 from bayesproof.results import Evidence
 
@@ -49,7 +49,7 @@ class Draws:
         return self.points.reshape(-1, self.points.shape[-1])
 
     @cached_property
-    def folded(self) -> Folded:
+    def folded(self) -> symmetry.Folding:
         return symmetry.fold(self.density, self.points)
 
 
@@ -132,11 +132,15 @@ def by_bridge(
 
 
 def read_draws(plain: Density, trace: Trace, options: estimator.Options, rng: np.random.Generator) -> Draws:
-    rows, density = trace.values.reshape(-1, trace.values.shape[-1]), plain
+    rows = trace.values.reshape(-1, trace.values.shape[-1])
     # The classic proposals are for reproducing R, which works in the declared coordinates.
     if options.proposal == "auto" and len(rows):
-        density = prepared(coordinates.non_centred(plain, rows))
-    points = density.from_model(rows)
+        smooth = prepared(coordinates.non_centred(plain, rows))
+        points = smooth.from_model(rows)
+        if (density := inside_walls(smooth, points)) is not smooth:
+            points = density.from_model(rows)
+    else:
+        density, points = plain, plain.from_model(rows)
     for free in density.free:
         if free.is_discrete:
             points[:, density.slices[free]] += rng.uniform(-0.5, 0.5, points[:, density.slices[free]].shape)
@@ -159,7 +163,7 @@ def _sample(
 
 def by_tempering(draws: Draws, runs: int, particles: int, rng: np.random.Generator) -> Populations:
     """The draws say only where to begin: at a normal that is wider than they are."""
-    rows = draws.folded.fold(draws.rows)
+    rows = draws.folded.rows
     cover = fit_classic(Sample(rows, np.zeros(len(rows)), None))
     d = rows.shape[1]
     flow = Flow((*cover.layers, Diagonal(np.zeros(d), np.full(d, 1 + min(0.5, 2 / np.sqrt(d))))))
@@ -170,7 +174,7 @@ def _tempered(draws: Draws, rng: np.random.Generator) -> Draws:
     """New draws that give each mode its due, from a normal that covers all the chains."""
     points = by_tempering(draws, 1, 4000, rng).draws[0]
     # Particles that share an ancestor are neighbours, and would look like a chain that drifts.
-    return Draws(draws.density, rng.permutation(points).reshape(4, 1000, -1), draws.steps)
+    return Draws(draws.folded.density, rng.permutation(points).reshape(4, 1000, -1), draws.steps)
 
 
 def _sample_better(
@@ -195,9 +199,10 @@ def _sample_better(
 def bridge_draws(draws: Draws, options: estimator.Options, rng: np.random.Generator) -> Integral:
     estimator.refuse_if_too_few(draws.points)
     folded = draws.folded
-    with _naming_terms(draws.density):
-        evidence = estimator.bridge(
-            folded.target, folded.draws(draws.points), replace(options, sampler_steps=draws.steps), rng
-        )
+    with _naming_terms(folded.density):
+        evidence = estimator.bridge(folded.target, folded.draws, replace(options, sampler_steps=draws.steps), rng)
     typical = draws.density.to_model(draws.rows[:: max(1, len(draws.rows) // 200)])
-    return Integral(replace(evidence, notes=(*draws.density.changes, *folded.notes)), typical)
+    notes, diagnostics = (*folded.density.changes, *folded.notes), evidence.diagnostics
+    if folded.relabelled:
+        diagnostics = {**diagnostics, "relabelled": list(folded.relabelled)}
+    return Integral(replace(evidence, notes=notes, diagnostics=diagnostics), typical)

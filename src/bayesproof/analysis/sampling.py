@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,14 +13,14 @@ import xarray as xr
 from scipy import special
 
 from bayesproof import chains, inputs
-from bayesproof.bridge.folding import Folded
-from bayesproof.errors import ConvergenceWarning, InputError
+from bayesproof.errors import ConvergenceWarning, InputError, UnsupportedModelError
 from bayesproof.graph import coordinates, symmetry
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
 from bayesproof.graph.draws import from_tree, statistic, to_tree
 from bayesproof.graph.faults import explain_impossible
 from bayesproof.graph.nuts import Settings, run_nuts
+from bayesproof.graph.walls import inside_walls
 from bayesproof.inputs import Array
 
 MAX_STORED_VALUES = 500_000_000
@@ -72,7 +73,7 @@ def sample_declared(
         run = converge(Density.of(declared), settings, rng, progressbar, retry)
     if run is None:
         return sample_by_pymc(declared, settings, rng, progressbar)
-    # So many divergences mean a wall, as at a Uniform's largest observation. Slices need no smoothness.
+    # So many divergences mean a wall that leans across the coordinates. Slices need no smoothness.
     if retry and run.statistics["diverging"].mean() > 0.2 and declared.size <= _MAX_SLICED:
         start = declared.constrain(run.density.to_model(run.draws[:1, -1]))
         options = {"step": pm.Slice(model=declared.model), "initvals": {k: v[0] for k, v in start.items()}}
@@ -158,14 +159,18 @@ class Run:
     statistics: dict[str, Array]
 
     @cached_property
-    def folded(self) -> Folded:
+    def folded(self) -> symmetry.Folding:
         return symmetry.fold(self.density, self.draws)
 
     @cached_property
     def mixing_fault(self) -> str | None:
         """Chains that differ only by their labelling are as good as they can be."""
         names = self.density.names
-        return _fault(self.draws, names, None) and _fault(self.folded.draws(self.draws), names, None)
+        fault = _fault(self.draws, names, None)
+        # Too many labellings rule out an evidence, but not another attempt at sampling.
+        with suppress(UnsupportedModelError):
+            return fault and _fault(self.folded.draws, names, None)
+        return fault
 
     @property
     def divergences(self) -> int:
@@ -223,12 +228,13 @@ def _careful(settings: Settings) -> Settings:
 
 
 def _other_coordinates(plain: Density, run: Run) -> Iterator[tuple[Density, Settings]]:
-    density = coordinates.non_centred(plain, run.density.to_model(run.draws.reshape(-1, run.draws.shape[-1])))
-    is_bad = bool(run.mixing_fault or run.divergences > 2)
+    rows = run.density.to_model(run.draws.reshape(-1, run.draws.shape[-1]))
+    density, is_bad = coordinates.non_centred(plain, rows), bool(run.divergences > 2 or run.mixing_fault)
     if density is not plain or is_bad:
         density = coordinates.compressed_tails(
             density, coordinates.sparse_variables(plain.declared, also_random=is_bad)
         )
+        density = inside_walls(density, density.from_model(rows))
         if density.changes != run.density.changes:
             yield density, _careful(run.settings)
 

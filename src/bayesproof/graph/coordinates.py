@@ -170,8 +170,9 @@ def _knee(plain: Density, variables: list[Free]) -> Array:
             gradient[plain.slices[free]] += (1 - logs.shape[-1] * np.exp(logs[..., :-1])).ravel()
         return (-value, -gradient) if np.isfinite(value + gradient.sum()) else (1e100, np.zeros_like(point))
 
-    start = plain.from_model(plain.declared.start[None])[0]
-    return optimize.minimize(objective, start, jac=True, method="L-BFGS-B", options={"maxiter": 500, "ftol": 1e-13}).x
+    return optimize.minimize(
+        objective, plain.start, jac=True, method="L-BFGS-B", options={"maxiter": 500, "ftol": 1e-13}
+    ).x
 
 
 def _warped(

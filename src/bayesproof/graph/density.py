@@ -1,6 +1,6 @@
 """A model's log density as a function of one flat vector, in coordinates that we may change."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
@@ -47,6 +47,9 @@ class Density:
     changes: tuple[str, ...] = ()
     #: Of the values with respect to the parameters; it is part of `output`.
     log_jacobian: Variable = pt.constant(0.0)  # noqa: RUF009
+    #: The density before any change of coordinates, and its parameters in terms of ours.
+    origin: "Density | None" = None
+    origin_parameters: tuple[Variable, ...] = ()
 
     @classmethod
     def of(
@@ -77,16 +80,23 @@ class Density:
         note: str,
     ) -> "Density":
         """The same density where each key of `new` gives way to its value, and is `old[key]` in those terms."""
-        output, earlier, *values = substitute([self.output, self.log_jacobian, *self.values], old)
+        origin_parameters = self.origin_parameters or self.parameters
+        output, earlier, *rest = substitute([self.output, self.log_jacobian, *self.values, *origin_parameters], old)
         return replace(
             self,
             output=output + log_jacobian,
             parameters=[new.get(p, p) for p in self.parameters],
-            values=values,
+            values=rest[: len(self.values)],
+            origin=self.origin or self,
+            origin_parameters=tuple(rest[len(self.values) :]),
             log_jacobian=earlier + log_jacobian,
             from_values=lambda rows: inverse(self.from_values(rows)),
             changes=(*self.changes, note),
         )
+
+    def as_origin(self) -> "Density":
+        """For a change that made another density, and so cannot be undone."""
+        return replace(self, origin=None, origin_parameters=(), log_jacobian=pt.constant(0.0))
 
     @cached_property
     def columns(self) -> Array:
@@ -113,9 +123,24 @@ class Density:
     def to_model(self, rows: Array) -> Array:
         """Rows of all the model's unconstrained values. Those that we lack are left at the initial point."""
         whole = np.tile(self.declared.start, (len(rows), 1))
-        arrays = evaluate_rows(self.values, self.declared.given, self.split(rows))
-        whole[:, self.columns] = np.hstack([array.reshape(len(rows), -1) for array in arrays])
+        whole[:, self.columns] = self._flat(self.values, rows)
         return whole
+
+    def _flat(self, graphs: Sequence[Variable], rows: Array) -> Array:
+        arrays = evaluate_rows(graphs, self.declared.given, self.split(rows))
+        return np.hstack([array.reshape(len(rows), -1) for array in arrays])
+
+    def to_origin(self, points: Array) -> Array:
+        rows = points.reshape(-1, points.shape[-1])
+        # A count keeps the fraction that spreads it over a unit interval.
+        is_count = np.concatenate([np.full(prod(f.value_shape), f.is_discrete) for f in self.free])
+        return np.where(is_count, rows, self._flat(self.origin_parameters, rows)).reshape(points.shape)
+
+    def at_origin(self, rows: Array) -> Array:
+        """The origin's log density at rows of its parameters, without compiling it."""
+        with np.errstate(all="ignore"):
+            ours = self.from_values(rows)
+            return self.compiled(ours)[0] - self.log_jacobian_at(ours)
 
     def log_jacobian_at(self, rows: Array) -> Array:
         return evaluate_rows([self.log_jacobian], self.declared.given, self.split(rows))[0]
@@ -123,12 +148,15 @@ class Density:
     def from_model(self, rows: Array) -> Array:
         return self.from_values(rows[:, self.columns])
 
+    @property
+    def start(self) -> Array:
+        """The model's initial point, except where our coordinates do not reach it."""
+        return np.nan_to_num(self.from_model(self.declared.start[None])[0], posinf=0, neginf=0)
+
     @cached_property
     def compiled(self) -> Compiled:
         compiled = Compiled(Structure(self.output, self.parameters, self.declared.given))
-        values, gradients = compiled(
-            np.random.default_rng(0).normal(0, 0.3, (3, compiled.size)) + self.from_model(self.declared.start[None])
-        )
+        values, gradients = compiled(np.random.default_rng(0).normal(0, 0.3, (3, compiled.size)) + self.start)
         if gradients is not None and np.isfinite(values).any() and np.isnan(gradients).any(1).all():
             # A hyperparameter such as a skew of 0 can make 0 × inf in a branch that PyMC would have folded away.
             return Compiled(Structure(self.output, self.parameters, self.declared.given, fold_scalars=True))
@@ -136,7 +164,7 @@ class Density:
 
     def starts(self, rng: np.random.Generator, count: int = 64) -> Array:
         """Points scattered about the initial one, at which the density and its gradient are finite."""
-        centre = self.from_model(self.declared.start[None])
+        centre = self.start
         for width in (1.0, 0.1, 3.0, 1e-3, 10.0):
             points = centre + width * rng.uniform(-1, 1, (count, centre.size))
             values, gradients = self.compiled(points)

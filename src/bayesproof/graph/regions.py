@@ -100,7 +100,7 @@ def restricted(density: Density, inequalities: list[Inequality]) -> Density:
         whole = old[element.free.value]
         old[element.free.value] = pt.set_subtensor(whole[element.index], value) if element.index else value
     # Only the initial point is ever mapped this way round, and any point serves for that.
-    return density.changed(new, old, log_jacobian, lambda rows: rows, "The hypothesis restricts the prior.")
+    return density.changed(new, old, log_jacobian, lambda rows: rows, "The hypothesis restricts the prior.").as_origin()
 
 
 def _onto(u: Variable, low: Variable | None, high: Variable | None) -> tuple[Variable, Variable]:

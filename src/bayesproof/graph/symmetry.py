@@ -6,10 +6,10 @@ mixture is written does not matter.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import reduce
-from itertools import chain, combinations, islice
+from itertools import chain, combinations, compress, islice
 from math import prod
 
 import numpy as np
@@ -32,23 +32,69 @@ _ELEMENTWISE = {"log", "logodds", "interval", "log_exp_m1"}
 
 #: The variables that a move touches, and its matrix.
 type Move = tuple[tuple[Free, ...], sparse.csr_array]
+type LogDensity = Callable[[Array], Array]
+
+
+@dataclass(frozen=True)
+class Folding:
+    """A target with the same integral as `density`, and draws of it by chain, in that density's coordinates."""
+
+    density: Density
+    target: Target
+    draws: Array
+    notes: tuple[str, ...] = ()
+    #: The variables whose labels or signs were summed over.
+    relabelled: tuple[str, ...] = ()
+
+    @property
+    def rows(self) -> Array:
+        return self.draws.reshape(-1, self.draws.shape[-1])
+
+
+@dataclass(frozen=True)
+class _Group:
+    elements: list[sparse.csr_array]
+    is_exact: bool
+    note: str
+    names: tuple[str, ...]
+
+
+def _angles(density: Density) -> Array:
+    columns = np.arange(len(density.columns))
+    angles = [columns[density.slices[f]] for f in density.free if "circular" in f.transform_names]
+    return np.concatenate([np.empty(0, int), *angles])
 
 
 def wrap(density: Density, rows: Array) -> Folded:
     """The density on one turn of each angle."""
-    angles = [np.arange(len(rows[0]))[density.slices[f]] for f in density.free if "circular" in f.transform_names]
-    return wrap_angles(density.target(rows[0]), np.concatenate([np.empty(0, int), *angles]), rows)
+    return wrap_angles(density.target(rows[0]), _angles(density), rows)
 
 
-def fold(density: Density, draws: Array) -> Folded:
-    """The density on one turn of each angle and on one labelling; `draws` are by chain, in its coordinates."""
+def fold(density: Density, draws: Array) -> Folding:
+    """The density on one turn of each angle and on one labelling; `draws` are by chain, in its coordinates.
+
+    Turns and relabellings are linear only before a change of coordinates, so where there are any it is undone.
+    """
+    if density.origin is not None:
+        target, unchanged = density.target(draws[0, 0]), density.to_origin(draws)
+        if not len(_angles(density)) and not _find_group(density.origin, density.at_origin, target.rounding, unchanged):
+            return Folding(density, target, draws)
+        density, draws = density.origin, unchanged
     rows = draws.reshape(-1, draws.shape[-1])
-    folded = wrap(density, rows)
-    halves = [half for one in folded.draws(draws[:8]) for half in np.array_split(one, 2)]
+    folded = wrapped = wrap(density, rows)
+    if group := _find_group(
+        density, lambda x: wrapped.target.evaluate(x)[0], wrapped.target.rounding, wrapped.draws(draws)
+    ):
+        folded = fold_group(wrapped, group.elements, rows, group.is_exact, group.note)
+    return Folding(density, folded.target, folded.draws(draws), folded.notes, group.names if group else ())
+
+
+def _find_group(density: Density, log_density: LogDensity, rounding: float, draws: Array) -> _Group | None:
+    halves = [half for one in draws[:8] for half in np.array_split(one, 2)]
     mixed = _mixture_parameters(density)
-    candidates = list(_candidates(_moves(density, mixed), folded.target, halves))
+    candidates = list(_candidates(_moves(density, mixed), log_density, rounding, halves))
     if not candidates:
-        return folded
+        return None
     means, sds = np.array([(half.mean(0), half.std(0)) for half in halves]).transpose(1, 2, 0)
 
     @np.errstate(over="ignore")
@@ -68,17 +114,18 @@ def fold(density: Density, draws: Array) -> Folded:
     if near:
         group = generate_group([c.matrix for c in chosen], _MAX_INEXACT_GROUP, len(means))
     if not chosen:
-        return folded
+        return None
     touched = {free for candidate in chosen for free in candidate.touched}
-    listed = ", ".join(f"`{name}`" for name in sorted(free.name for free in touched))
+    names = tuple(sorted(free.name for free in touched))
+    listed = ", ".join(f"`{name}`" for name in names)
     if group and not any(_is_labelled(free, [c.matrix for c in chosen], density) for free in touched):
-        return fold_group(folded, group, rows, not near, f"All {len(group)} labellings of {listed} were counted.")
+        return _Group(group, not near, f"All {len(group)} labellings of {listed} were counted.", names)
     if any((distance(c.matrix) > 1.5).any() for c in chosen):
         raise UnsupportedModelError(
             f"The posterior has more relabellings of {listed} than can be summed, and the chains do not visit them "
             "all. Fix one labelling with `transform=pm.distributions.transforms.ordered`."
         )
-    return folded
+    return None
 
 
 @dataclass(frozen=True)
@@ -90,20 +137,22 @@ class _Candidate:
     is_exact: bool
 
 
-def _candidates(moves: dict[tuple[int, int], list[Move]], target: Target, halves: list[Array]) -> Iterator[_Candidate]:
+def _candidates(
+    moves: dict[tuple[int, int], list[Move]], log_density: LogDensity, rounding: float, halves: list[Array]
+) -> Iterator[_Candidate]:
     """The combinations of moves under which the density stays anywhere near the same."""
     probes = np.vstack([half[np.linspace(0, len(half) - 1, 12).astype(int)] for half in halves])
-    base = target.evaluate(probes)[0]
+    base = log_density(probes)
     for options in moves.values():
-        subsets = chain.from_iterable(combinations(options, count) for count in range(1, len(options) + 1))
-        for subset in islice(subsets, _MAX_CANDIDATES):
-            first = reduce(lambda x, move: move[1] @ x, subset, probes[[0, -1]].T)
-            if not (target.evaluate(first.T)[0] - base[[0, -1]] > -30).any():
-                continue
+        every = chain.from_iterable(combinations(options, count) for count in range(1, len(options) + 1))
+        subsets = list(islice(every, _MAX_CANDIDATES))
+        images = np.vstack([reduce(lambda x, move: move[1] @ x, subset, probes[[0, -1]].T).T for subset in subsets])
+        is_near = (log_density(images).reshape(-1, 2) - base[[0, -1]] > -30).any(1)
+        for subset in compress(subsets, is_near):
             matrix = reduce(lambda a, b: b @ a, (move[1] for move in subset))
-            change = (target.evaluate(probes @ matrix.T)[0] - base).reshape(len(halves), -1)
+            change = (log_density(probes @ matrix.T) - base).reshape(len(halves), -1)
             if np.isfinite(change).all():
-                is_exact = np.abs(change).max() < 1e-7 + 100 * target.rounding
+                is_exact = np.abs(change).max() < 1e-7 + 100 * rounding
                 yield _Candidate({free for move in subset for free in move[0]}, matrix, change, is_exact)
 
 

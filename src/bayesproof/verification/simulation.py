@@ -178,12 +178,12 @@ class Simulation:
         if not draws.density.free:
             self.doubts.append("Every variable is discrete and was summed out, so there is no second method.")
             return
-        ours = self._natural(draws, draws.folded.fold(draws.rows))
+        ours = self._natural(draws, draws.folded.rows)
         if draws.folded.notes:
             # Chains that differ only in their labelling are sound.
             self._fault = convergence_fault(
                 self.declared,
-                draws.density.to_model(draws.folded.fold(draws.rows)).reshape(self.values.shape),
+                draws.folded.density.to_model(draws.folded.rows).reshape(self.values.shape),
                 statistic(self.idata, "diverging"),
             )
         if not draws.folded.notes and truth.grid is not None:
@@ -225,7 +225,7 @@ class Simulation:
             )
 
     def _natural(self, draws: integration.Draws, points: Array) -> dict[str, Array]:
-        natural = self.declared.constrain(draws.density.to_model(points))
+        natural = self.declared.constrain(draws.folded.density.to_model(points))
         return {free.name: natural[free.name] for free in draws.density.free}
 
     def _compare_samples(self, name: str, ours: Array, theirs: Array, weights: Array, method: str) -> None:

@@ -1,0 +1,85 @@
+"""Stretch a coordinate so that a wall in the density, past which it is zero, moves to infinity.
+
+A Uniform's upper end has one at the largest observation, and a Potential can make one. NUTS diverges at
+each, and stalls among several.
+"""
+
+import numpy as np
+import pytensor.tensor as pt
+
+from bayesproof.graph.density import Density
+from bayesproof.inputs import Array
+
+MAX_PARAMETERS = 1000
+_WITNESSES = 1000
+_HALVINGS = 64
+
+
+def inside_walls(density: Density, rows: Array) -> Density:
+    """The density between those walls near the draws that lie across one coordinate, if there are any."""
+    if not 0 < rows.shape[1] <= MAX_PARAMETERS or any(f.is_discrete for f in density.free):
+        return density
+    low, high = (_walls(density, rows, side) for side in (-1, 1))
+    return _stretched(density, low, high) if np.isfinite([low, high]).any() else density
+
+
+def _walls(density: Density, rows: Array, side: int) -> Array:
+    """For each coordinate, the first value on that side at which the density is zero, or else infinity."""
+    walls, reach = np.full(rows.shape[1], side * np.inf), side * np.ptp(rows, axis=0)
+    edge = side * (side * rows).max(0)
+
+    def is_zero(points: Array) -> Array:
+        return np.isneginf(density.compiled(points)[0])
+
+    def moved(columns: Array, values: Array) -> Array:
+        return np.where(np.arange(len(walls)) == columns[:, None], values[:, None], rows[-1])
+
+    # One corner is past every wall, so most models are spared the rest.
+    if np.isfinite(density.compiled((edge + reach)[None])[0][0]):
+        return walls
+    columns = np.flatnonzero(is_zero(moved(np.arange(len(walls)), edge + reach)))
+    if not len(columns):
+        return walls
+    inside, outside = rows[-1, columns], (edge + reach)[columns]
+    for _ in range(_HALVINGS):
+        middle = (inside + outside) / 2
+        is_past = is_zero(moved(columns, middle))
+        inside, outside = np.where(is_past, inside, middle), np.where(is_past, middle, outside)
+    # A wall that leans, has a door or is thin would hide mass, so it must stop many draws, and at any depth.
+    witnesses = rows[:: 1 + len(rows) // _WITNESSES]
+    witnesses, depths = np.vstack([witnesses, witnesses[::4]]), np.zeros(len(witnesses))
+    depths = np.append(depths, np.geomspace(1e-3, 30, len(witnesses) - len(depths)))
+    for column, wall in zip(columns, outside, strict=True):
+        beyond = witnesses.copy()
+        beyond[:, column] = wall + depths * reach[column]
+        if side * wall > side * edge[column] and not np.isfinite(density.compiled(beyond)[0]).any():
+            walls[column] = wall
+    return walls
+
+
+def _stretched(density: Density, low: Array, high: Array) -> Density:
+    """By a log where there is one wall, and by log odds between two."""
+    has_low, has_high = np.isfinite(low), np.isfinite(high)
+    anchor = np.where(has_low, low, np.where(has_high, high, 0.0))
+    direction, width = has_low * 1.0 - has_high, np.where(has_low & has_high, high - low, 0.0)
+    walled = [free for free in density.free if (has_low | has_high)[density.slices[free]].any()]
+    new, old, log_jacobian = {}, {}, pt.zeros(())
+    for free in walled:
+        parameter = density.parameters[density.free.index(free)]
+        u = new[parameter] = parameter.type()
+        start, sign, span = (
+            density.declared.new_input(x[density.slices[free]].reshape(free.value_shape))
+            for x in (anchor, direction, width)
+        )
+        one, two = abs(sign), pt.sign(span)
+        value = start + sign * pt.exp(one * u) + span * pt.sigmoid(u) + (1 - one - two) * u
+        log_jacobian += (one * u + two * (pt.log(span + (1 - two)) - pt.softplus(u) - pt.softplus(-u))).sum()
+        old[parameter] = pt.specify_shape(value, free.value_shape)
+
+    @np.errstate(all="ignore")
+    def inverse(values: Array) -> Array:
+        gap = values - anchor
+        return np.select([direction != 0, width > 0], [np.log(direction * gap), np.log(gap / (high - values))], values)
+
+    names = ", ".join(f"`{free.name}`" for free in walled)
+    return density.changed(new, old, log_jacobian, inverse, f"The walls that bound {names} were moved to infinity.")
