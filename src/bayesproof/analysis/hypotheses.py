@@ -65,11 +65,10 @@ def hypotheses(
     inequality cuts the prior and renormalises it. The name "unrestricted" is the model itself.
     Improper priors on other variables cancel, and leave Bayes factors without evidences.
     """
-    if not all(isinstance(statement, str) for statement in statements):
-        raise InputError('Give each statement as a string of its own, as in `hypotheses(model, "a > 0", "a == 0")`.')
-    names = list(dict.fromkeys([*statements, UNRESTRICTED] if len(statements) == 1 else statements))
-    if len(names) < 2 or not all(isinstance(name, str) for name in names):
-        raise InputError('Give at least one statement as text, such as "theta > 0.5".')
+    is_text = all(isinstance(statement, str) for statement in statements)
+    names = list(dict.fromkeys([*statements, UNRESTRICTED] if len(statements) == 1 else statements)) if is_text else []
+    if len(names) < 2:
+        raise InputError('Give at least one statement, each as a string of its own, such as "theta > 0.5".')
     declared, weights, rng = Declared(model), prior_weights(names, prior), inputs.generator(random_seed)
     improper = tuple(f.name for f in declared.free if family(f.rv) in ("Flat", "HalfFlat"))
     parsed = {name: _parse(declared, name) for name in names}
