@@ -34,12 +34,12 @@ def main():
     )
     if options.fresh:
         shutil.rmtree(runs.OUT, ignore_errors=True)
+    if options.bias:
+        print(bias.study(names))
+        return
     for name in names:
         print(name, flush=True)
-        runs.run_ours(name, bias.SEEDS if options.bias else seeds)
-    if options.bias:
-        print(bias.write(names))
-        return
+        runs.run_ours(name, seeds)
     os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
     for method in [] if options.no_peers else PEERS:
         if method.startswith("R ") and not shutil.which("Rscript"):

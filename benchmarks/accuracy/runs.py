@@ -71,6 +71,8 @@ def _record(name, method, **row):
 
 
 def run_ours(name, seeds, method="bayesproof"):
+    if len(read(name, method)) >= seeds:
+        return
     problem = Problem(name)
     options = {
         "method": "bridge",
