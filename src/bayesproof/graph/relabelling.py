@@ -20,7 +20,7 @@ MAX_COMPONENTS = 7
 #: Along a longer axis, only this many entries are tried.
 _SAMPLED = 3
 _ELEMENTWISE = {"log", "logodds", "interval", "log_exp_m1"}
-_FLIPPABLE = ([], ["logodds"], ["interval"])
+_FLIPPABLE: tuple[list[str], ...] = ([], ["logodds"], ["interval"])
 
 #: The variables that a move touches, and its matrix.
 type Move = tuple[tuple[Free, ...], sparse.csr_array]
