@@ -3,9 +3,10 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import partial
+from functools import partial, reduce
 from itertools import combinations
 from math import prod
+from operator import matmul
 
 import numpy as np
 import pytensor.tensor as pt
@@ -56,18 +57,24 @@ def _embedded(density: Density, block: sparse.sparray, *variables: Free) -> Move
 def exchanges(density: Density, mixed: set[Free]) -> list[list[Move]]:
     """For each pair of labels, the changes to single variables that exchanging them might call for."""
     moves, embedded = defaultdict(list), partial(_embedded, density)
-    alike = defaultdict(list)
+    alike, by_length = defaultdict(list), defaultdict(list)
     # What the data bear on comes first, as only so many combinations are tried.
     for free in sorted((f for f in density.free if not f.is_discrete), key=lambda f: f not in mixed):
         for axis, length in enumerate(free.shape):
             for i, j in _pairs(length):
                 if (block := _swap_within(free, axis, i, j)) is not None:
                     moves[i, j].append(embedded(block, free))
+                    by_length[i, j, length].append(moves[i, j][-1])
         if free.transform_names in _FLIPPABLE:
             moves[0, 1].append(embedded(-sparse.eye_array(prod(free.value_shape)), free))
         stem = re.sub(r"(\d+|_[^_]*)$", "", free.name)
         for key in (stem, None):
             alike[family(free.rv), free.shape, tuple(free.transform_names), key].append(free)
+    # Small combinations are tried first, so labels that many variables share also get a single move.
+    for (i, j, _), swaps in by_length.items():
+        if len(swaps) > 2:
+            variables, matrices = zip(*swaps, strict=True)
+            moves[i, j].insert(0, (sum(variables, ()), reduce(matmul, matrices)))
     for members in (
         dict.fromkeys(tuple(group) for group in alike.values()) if mixed or density.declared.potentials else ()
     ):

@@ -1,4 +1,4 @@
-"""Posteriors with a mode for each choice of signs, of which the chains see one."""
+"""Posteriors with a mode for each choice of signs or labels, of which the chains see one."""
 
 import numpy as np
 import pymc as pm
@@ -6,6 +6,9 @@ import pytest
 from scipy import special, stats
 
 import bayesproof as bp
+from bayesproof.graph import symmetry
+from bayesproof.graph.declared import Declared
+from bayesproof.graph.density import Density
 from tests.helpers import assert_evidence, model_of
 
 GRID = np.linspace(-12, 12, 2401)
@@ -55,3 +58,21 @@ def test_heavy_tails_are_not_taken_for_other_signs():
 def test_a_statement_about_an_unknown_sign_is_refused():
     with pytest.raises(bp.UnsupportedModelError, match="labels or sign of `x`"):
         bp.hypotheses(squares(np.array([16.0, 25, 36])), "x[0] > -5", random_seed=0)
+
+
+def test_labels_that_six_variables_share_are_found_among_many_others():
+    def declare():
+        means = sum(weight * pm.Normal(name, shape=2) for weight, name in enumerate("abcdef", 1))
+        pm.NormalMixture("y", [0.5, 0.5], means, 1, observed=[-21.0, 42.0])
+        for length in range(3, 7):
+            pm.Normal(f"other{length}", 10 * np.arange(1, length + 1))
+
+    density = Density.of(Declared(model_of(declare)))
+    # Exact draws of one labelling, in which each observation has a component to itself.
+    rng, weights = np.random.default_rng(0), np.arange(1, 7)
+    gain = weights / (1 + weights @ weights)
+    parts = [rng.multivariate_normal(gain * y, np.eye(6) - np.outer(gain, weights), (4, 100)) for y in (-21, 42)]
+    others = rng.normal(density.start[12:], size=(4, 100, 18))
+    folded = symmetry.fold(density, np.concatenate([np.stack(parts, -1).reshape(4, 100, 12), others], -1))
+    assert folded.relabelled == tuple("abcdef")
+    assert "All 2 labellings" in folded.notes[0]
