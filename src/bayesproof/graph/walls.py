@@ -19,14 +19,14 @@ def inside_walls(density: Density, rows: Array) -> Density:
     """The density between those walls near the draws that lie across one coordinate, if there are any."""
     if not 0 < rows.shape[1] <= MAX_PARAMETERS or any(f.is_discrete for f in density.free):
         return density
-    low, high = (_walls(density, rows, side) for side in (-1, 1))
+    least, most = rows.min(0), rows.max(0)
+    low, high = _walls(density, rows, least, least - most), _walls(density, rows, most, most - least)
     return _stretched(density, low, high) if np.isfinite([low, high]).any() else density
 
 
-def _walls(density: Density, rows: Array, side: int) -> Array:
-    """For each coordinate, the first value on that side at which the density is zero, or else infinity."""
-    walls, reach = np.full(rows.shape[1], side * np.inf), side * np.ptp(rows, axis=0)
-    edge = side * (side * rows).max(0)
+def _walls(density: Density, rows: Array, edge: Array, reach: Array) -> Array:
+    """For each coordinate, the first value within `reach` of the draws' `edge` that has zero density, or NaN."""
+    walls = np.full(len(edge), np.nan)
 
     def is_zero(points: Array) -> Array:
         return np.isneginf(density.compiled(points)[0])
@@ -52,7 +52,7 @@ def _walls(density: Density, rows: Array, side: int) -> Array:
     for column, wall in zip(columns, outside, strict=True):
         beyond = witnesses.copy()
         beyond[:, column] = wall + depths * reach[column]
-        if side * wall > side * edge[column] and not np.isfinite(density.compiled(beyond)[0]).any():
+        if (wall - edge[column]) * reach[column] > 0 and not np.isfinite(density.compiled(beyond)[0]).any():
             walls[column] = wall
     return walls
 
