@@ -1,4 +1,4 @@
-"""How often the checks are wrong: python -m benchmarks.reliability [slips|claims|alarms|refusals]"""
+"""How often the checks are wrong: python -m benchmarks.reliability [slips|claims|alarms|refusals|modes]"""
 
 import re
 import sys
@@ -10,6 +10,7 @@ import pymc as pm
 import bayesproof as bp
 from bayesproof import models
 from benchmarks.tables import markdown
+from tests import multimodal
 from tests.derivations import DERIVATIONS
 
 QUIET = {"progressbar": False}
@@ -136,6 +137,28 @@ def refusals(fits=300):
     )
 
 
+def modes(seeds=20):
+    """Every chain starts in one mode, as happens by chance to one fit in eight where there are two."""
+    outcomes = Counter()
+    for declare in multimodal.MODELS:
+        own = Counter()
+        for seed in range(seeds):
+            model, idata, truth = multimodal.in_one_mode(declare, seed)
+            try:
+                found = bp.evidence(model, idata, random_seed=seed, **QUIET)
+                # The grids are good to about 1e-6.
+                z = abs(found.log_evidence - truth) / np.hypot(found.se, 1e-6)
+                own["within 2 se" if z < 2 else "within 2 to 5 se" if z < 5 else "wrong"] += 1
+            except bp.BayesproofError:
+                own["refused"] += 1
+        print(declare.__name__, dict(own), file=sys.stderr)
+        outcomes += own
+    counts = (f"{outcomes[key]} {key}" for key in ("within 2 se", "within 2 to 5 se", "refused", "wrong"))
+    return f"Chains that all start in one of several modes, on {len(multimodal.MODELS)} models", ", ".join(counts)
+
+
 if __name__ == "__main__":
-    studies = [study for study in (slips, claims, alarms, refusals) if study.__name__ in sys.argv or len(sys.argv) == 1]
+    studies = [
+        study for study in (slips, claims, alarms, refusals, modes) if study.__name__ in sys.argv or len(sys.argv) == 1
+    ]
     print(markdown([dict(zip(("Study", "Measured"), study(), strict=True)) for study in studies]))

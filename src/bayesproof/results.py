@@ -33,7 +33,8 @@ class Evidence(Displayed):
 
     `method` is "exact", "bridge" or "quadrature". `diagnostics` says how the figure was reached:
     for a bridge, the `proposal`, its `overlap` with the posterior (0 to 1), `pareto_k` of the
-    weights, and which side the error is `limited_by`.
+    weights, and which side the error is `limited_by`. `missed_mass` is there if the draws lack a
+    mode that was counted, and is its share of the posterior.
     """
 
     log_evidence: float

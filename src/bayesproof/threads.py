@@ -3,9 +3,23 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from contextvars import copy_context
+from functools import cache
+
+from threadpoolctl import ThreadpoolController
 
 THREADS = min(os.cpu_count() or 1, 4)
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def serial_blas() -> AbstractContextManager[object]:
+    """Our own threads keep the cores busy, and small products are slower on several."""
+    return _libraries().limit(limits=1, user_api="blas")
 
 
 def in_threads[T, R](function: Callable[[T], R], items: Sequence[T]) -> list[R]:

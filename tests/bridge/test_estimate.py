@@ -111,12 +111,12 @@ def test_no_overlap_is_refused():
         estimate(lambda x: (0.5 * x - np.exp(x)).sum(1), draws, proposal="normal", random_seed=0)
 
 
-def test_a_mode_that_the_proposal_stumbles_on_is_refused():
+def test_a_plateau_that_the_proposal_stumbles_on_is_refused():
     def log_density(x):
-        return np.logaddexp(stats.norm.logpdf(x[:, 0]), stats.norm.logpdf(x[:, 0], 14))
+        return np.logaddexp(stats.norm.logpdf(x).sum(1), stats.norm.logpdf(x, 0, 12).sum(1))
 
     with pytest.raises(bp.BadDrawsError, match="where no chain went"):
-        estimate(log_density, np.random.default_rng(0).normal(size=(4, 1000, 1)), random_seed=0)
+        estimate(log_density, np.random.default_rng(0).normal(size=(4, 1000, 4)), random_seed=0)
 
 
 def test_scramblings_are_stratified_and_independent():

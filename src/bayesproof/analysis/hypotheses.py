@@ -19,6 +19,7 @@ from bayesproof.analysis.comparison import Comparison, prior_weights
 from bayesproof.analysis.evidence import evidence_of
 from bayesproof.analysis.sampling import converge
 from bayesproof.bridge.estimator import Options
+from bayesproof.bridge.partition import MAX_DOUBT
 from bayesproof.conjugate.distributions import interval_mass
 from bayesproof.errors import (
     ImproperPriorError,
@@ -304,6 +305,9 @@ def _counted_mass(
         raise UnreliableEstimateError(
             "This statement needs well-mixed NUTS draws with one labelling, and the model gives none."
         )
+    # The bridge is run only for its search for other modes.
+    thinned = integration.Draws(run.density, run.draws[:, ::10])
+    missed = integration.bridge_draws(thinned, Options(effort=0.1), rng).evidence.diagnostics.get("missed_mass", 0.0)
     (holds,) = declared.in_values(
         [pt.all([pt.all(_graph(declared, less) < _graph(declared, more)) for less, more in pairs])]
     )
@@ -315,4 +319,9 @@ def _counted_mass(
             "state it as bounds on, "
             "or an order among, free variables."
         )
-    return float(np.log(hits.mean())), float(np.hypot(chains.mcse(hits), 1 / hits.size) / hits.mean())
+    if missed > MAX_DOUBT * hits.mean():
+        raise UnreliableEstimateError(
+            "This statement needs draws from every mode, and the chains missed one. State it as bounds on, or an "
+            "order among, free variables."
+        )
+    return float(np.log(hits.mean())), float(np.hypot(chains.mcse(hits), 1 / hits.size + missed) / hits.mean())

@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from bayesproof.analysis.sampling import converge, prepared, sample_by_pymc
 from bayesproof.bridge import estimator, quadrature
-from bayesproof.bridge.affine import Diagonal
+from bayesproof.bridge.affine import Diagonal, fit_normal
 from bayesproof.bridge.flow import Flow
-from bayesproof.bridge.proposal import fit_classic
+from bayesproof.bridge.modes import Far
+from bayesproof.bridge.partition import bridge_all_modes
 from bayesproof.bridge.target import Sample
 from bayesproof.bridge.tempering import Populations, temper
 from bayesproof.errors import BadDrawsError, InputError, InvalidDensityError, UnreliableEstimateError
@@ -21,6 +22,7 @@ from bayesproof.graph.draws import Trace
 from bayesproof.graph.faults import explain_impossible, invalid_terms
 from bayesproof.graph.interpret import evaluate
 from bayesproof.graph.nuts import Settings
+from bayesproof.graph.predictive import scattered
 from bayesproof.graph.walls import inside_walls
 from bayesproof.inputs import Array
 from bayesproof.results import Evidence
@@ -164,7 +166,7 @@ def _sample(
 def by_tempering(draws: Draws, runs: int, particles: int, rng: np.random.Generator) -> Populations:
     """The draws say only where to begin: at a normal that is wider than they are."""
     rows = draws.folded.rows
-    cover = fit_classic(Sample(rows, np.zeros(len(rows)), None))
+    cover = fit_normal(Sample.unevaluated(rows))
     d = rows.shape[1]
     flow = Flow((*cover.layers, Diagonal(np.zeros(d), np.full(d, 1 + min(0.5, 2 / np.sqrt(d))))))
     return temper(draws.folded.target, flow, runs, particles, moves=12 if runs == 1 else 6, rng=rng)
@@ -200,9 +202,10 @@ def bridge_draws(draws: Draws, options: estimator.Options, rng: np.random.Genera
     estimator.refuse_if_too_few(draws.points)
     folded = draws.folded
     with _naming_terms(folded.density):
-        evidence = estimator.bridge(folded.target, folded.draws, replace(options, sampler_steps=draws.steps), rng)
+        far = Far(partial(scattered, folded.density, rng), folded.fold)
+        evidence = bridge_all_modes(folded.target, folded.draws, far, replace(options, sampler_steps=draws.steps), rng)
     typical = draws.density.to_model(draws.rows[:: max(1, len(draws.rows) // 200)])
-    notes, diagnostics = (*folded.density.changes, *folded.notes), evidence.diagnostics
+    notes, diagnostics = (*folded.density.changes, *folded.notes, *evidence.notes), evidence.diagnostics
     if folded.relabelled:
         diagnostics = {**diagnostics, "relabelled": list(folded.relabelled)}
     return Integral(replace(evidence, notes=notes, diagnostics=diagnostics), typical)

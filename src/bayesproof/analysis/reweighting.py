@@ -36,11 +36,12 @@ class Fit:
 
 def fit_prior(declared: Declared, audited: Audit, rng: np.random.Generator) -> Fit:
     idata = sample_declared(declared, Settings(), rng, progressbar=False)
+    no_draws = np.empty((0, 0, declared.size))
     try:
         found = evidence_of(declared, audited, idata, "bridge", Options(effort=0.2), rng)
     except UnreliableEstimateError:
-        return Fit(evidence_of(declared, audited, None, "bridge", Options(), rng), np.empty((0, 0, declared.size)))
-    return Fit(found, from_tree(declared, idata))
+        return Fit(evidence_of(declared, audited, None, "bridge", Options(), rng), no_draws)
+    return Fit(found, no_draws if "missed_mass" in found.diagnostics else from_tree(declared, idata))
 
 
 def moment_columns(declared: Declared, moments: Callable[[Free], tuple[Array, Array]]) -> dict[str, float]:

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from bayesproof import inputs
-from bayesproof.bridge.estimator import Options, bridge
+from bayesproof.bridge.estimator import Options
+from bayesproof.bridge.modes import Far
+from bayesproof.bridge.partition import bridge_all_modes
 from bayesproof.bridge.target import Target
 from bayesproof.errors import InputError, UnreliableEstimateError
 from bayesproof.inputs import Array
@@ -44,7 +46,8 @@ def estimate(
         # A copy, in case the function works in place.
         with np.errstate(all="ignore"):
             values = np.asarray(function(x.copy()) if vectorized else [function(row) for row in x.copy()], float)
-        if values.size != np.prod(shape) or len(values) != len(x):
+        # SciPy drops the first axis of a single row.
+        if values.size != np.prod(shape) or (len(x) > 1 and len(values) != len(x)):
             raise InputError(
                 f"`{name}` gave shape {values.shape} for {len(x)} points, not {shape}. If it takes one point "
                 "at a time, pass `vectorized=False`."
@@ -57,7 +60,8 @@ def estimate(
 
     cost = (200 + 20 * d if vectorized else 20_000) * (1 if gradient is None else 2)
     target = Target(evaluate, [f"x[{i}]" for i in range(d)], cost)
-    result = bridge(target, points, Options(proposal, target_se, progressbar), inputs.generator(random_seed))
+    options, rng = Options(proposal, target_se, progressbar), inputs.generator(random_seed)
+    result = bridge_all_modes(target, points, Far(), options, rng)
     if target_se is not None and result.se > target_se:
         raise UnreliableEstimateError(
             f"The standard error is {result.se:.2g} at the cap on effort, short of `target_se`; it is limited by "

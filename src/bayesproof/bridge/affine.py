@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesproof.bridge.flow import Layer, Pullback
+from bayesproof.bridge.flow import Flow, Layer, Pullback
 from bayesproof.bridge.target import Sample
 from bayesproof.inputs import Array
 from bayesproof.threads import in_threads
@@ -140,6 +140,13 @@ def fit_dense(sample: Sample) -> Dense | None:
     axes, values = _spectrum(root.T @ steepness @ root)
     spread = _gram((root @ axes * values**-0.25).T)
     return Dense.along(sample.x.mean(0) + spread @ sample.score.mean(0), *_spectrum(spread))
+
+
+def fit_normal(sample: Sample) -> Flow:
+    """The normal with the draws' mean and covariance, as R's bridgesampling fits it."""
+    first = fit_diagonal(sample.without_score())
+    dense = fit_dense(first.pull(sample.without_score()))
+    return Flow((first,) if dense is None else (first, dense))
 
 
 def fit_sparse(sample: Sample) -> Dense | None:

@@ -26,6 +26,10 @@ _MATERIAL_SHIFT = 0.12
 _MATERIAL_MASS = 0.04
 
 
+class MissingMassError(BadDrawsError):
+    """The draws are sound where they went, but they did not go everywhere."""
+
+
 def evaluate_draws(target: Target, draws: Array) -> Sample:
     x = np.ascontiguousarray(draws.reshape(-1, draws.shape[-1]), dtype=float)
     if not np.isfinite(x).all():
@@ -39,8 +43,8 @@ def evaluate_draws(target: Target, draws: Array) -> Sample:
     return sample if sample.is_finite else sample.without_score()
 
 
-def bad_draws(fault: str, estimate: Evidence | None) -> BadDrawsError:
-    return BadDrawsError(
+def bad_draws(fault: str, estimate: Evidence | None, kind: type[BadDrawsError] = BadDrawsError) -> BadDrawsError:
+    return kind(
         f"The draws are not a sample of this posterior: {fault}. Check that they come from this model and "
         "data; if they do, sample for longer or reparameterise.",
         estimate,
@@ -99,9 +103,8 @@ def distribution_fault(target: Target, draws: Sample, chain_count: int, rng: np.
         return None
     n, d = draws.x.shape
     rows = np.arange(n).reshape(chain_count, -1)[:, :: max(1, n // _MOVED_DRAWS)]
-    first = affine.fit_diagonal(draws.without_score())
-    dense = affine.fit_dense(first.pull(draws.without_score())) if n > 20 * d else None
-    flow, start = Flow((first,) if dense is None else (first, dense)), draws[rows.ravel()]
+    flow = affine.fit_normal(draws) if n > 20 * d else Flow((affine.fit_diagonal(draws.without_score()),))
+    start = draws[rows.ravel()]
     walkers, angle = Walkers(target, flow, flow.pull(start), rng), 0.7
     for _ in range(_MOVES):
         angle = walkers.tuned_step(1.0, angle)

@@ -31,6 +31,8 @@ class Direct:
     ) -> None:
         low, high = draws.min(0), draws.max(0)
         self._surroundings = low - (high - low) / 2, high + (high - low) / 2
+        #: Of the draws, with no reflection.
+        self.largest_ratio = np.inf
         self.target, self.flow, self.rng, self.reflect, self.base = target, flow, rng, reflect, base
         self.dimension = d = len(target.names)
         #: A unit is the least that can be added to all the replicates.
@@ -45,27 +47,40 @@ class Direct:
         """The log density of the points, and that of their normal part."""
         return self.base.log_density(z) if self.base else (log_standard_normal(z),) * 2
 
-    def _evaluate(self, z: Array) -> tuple[Array, Array]:
+    def _is_near(self, x: Array) -> Array:
+        return ((x > self._surroundings[0]) & (x < self._surroundings[1])).all(1)
+
+    @np.errstate(all="ignore")
+    def _evaluate(self, z: Array, log_base: Array) -> tuple[Array, Array]:
         """The log density, -inf where it is invalid; and where that is so near the draws."""
         log_density = self.flow.evaluate(self.target, z).log_density
         invalid = ~(log_density < np.inf)
         log_density[invalid] = -np.inf
+        # Far out, NaN is only overflow, and a high density counts only by as much as it exceeds its rounding.
         if invalid.any():
-            # Far out, NaN is only overflow.
-            with np.errstate(all="ignore"):
-                x = self.flow.push(z[invalid])[0]
-            invalid[invalid] = ((x > self._surroundings[0]) & (x < self._surroundings[1])).all(1)
+            invalid[invalid] = self._is_near(self.flow.push(z[invalid])[0])
+        if len(high := np.flatnonzero(log_density - log_base > self.largest_ratio + 0.5)):
+            x = self.flow.push(z[high])[0]
+            if (is_far := ~self._is_near(x)).any():
+                log_density[high[is_far]] -= self.target.rounding_at(x[is_far])
         return log_density, invalid
 
-    def _symmetrised(self, z: Array, log_density: Array) -> tuple[Array, Array]:
+    def _symmetrised(self, z: Array, log_density: Array, log_base: Array) -> tuple[Array, Array]:
         if not self.reflect:
             return log_density, np.zeros(len(z), bool)
-        mirrored, invalid = self._evaluate(-z)
+        mirrored, invalid = self._evaluate(-z, log_base)
         return np.logaddexp(log_density, mirrored) - np.log(2), invalid
 
+    @np.errstate(all="ignore")
+    def log_ratio(self, x: Array, with_scouts: bool) -> Array:
+        pulled = self.flow.pull(self.target.sample(x).without_score())
+        return pulled.log_density - self._log_base(pulled.x)[0] if with_scouts else pulled.log_ratio
+
     def at_draws(self, draws: Sample) -> Array:
-        """Log ratios for draws that have been pulled through the flow."""
-        return self._symmetrised(draws.x, draws.log_density)[0] - self._log_base(draws.x)[0]
+        """Log ratios for draws that have been pulled through the flow. Call this before any `job`."""
+        log_base = self._log_base(draws.x)[0]
+        self.largest_ratio = (draws.log_density - log_base).max()
+        return self._symmetrised(draws.x, draws.log_density, log_base)[0] - log_base
 
     def job(self, units: int) -> Callable[[], Batch]:
         """Reserve the next points now, so that the result is the same on any number of threads."""
@@ -76,9 +91,9 @@ class Direct:
         return lambda: self._batch(make().reshape(-1, self.dimension))
 
     def _batch(self, z: Array) -> Batch:
-        log_density, invalid = self._evaluate(z)
-        log_density, invalid_mirror = self._symmetrised(z, log_density)
         log_base, log_normal = self._log_base(z)
+        log_density, invalid = self._evaluate(z, log_base)
+        log_density, invalid_mirror = self._symmetrised(z, log_density, log_base)
         # These average to 1, so dividing by their sum cancels the noise that the scouts add.
         sizes = np.exp(log_normal - log_base)
         lost = sizes * (invalid.astype(float) + invalid_mirror) / self.evaluations_per_point

@@ -1,23 +1,21 @@
 """The bridge sampler from end to end: check the draws, fit a proposal, spend the effort, solve."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
 from itertools import batched
 from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from bayesproof import inputs
 from bayesproof.bridge import checks, solver
+from bayesproof.bridge.affine import fit_normal
 from bayesproof.bridge.annealing import Annealed
 from bayesproof.bridge.base import Base
 from bayesproof.bridge.direct import Batch, Direct
 from bayesproof.bridge.dynamics import step_cost
 from bayesproof.bridge.funnels import fill_funnels
-from bayesproof.bridge.proposal import fit_classic, fit_proposal
+from bayesproof.bridge.proposal import fit_proposal
 from bayesproof.bridge.target import Sample, Target
 from bayesproof.display import progress
 from bayesproof.errors import BadDrawsError, InputError, UnreliableEstimateError
@@ -79,23 +77,12 @@ def refuse_if_too_few(draws: Array) -> None:
         )
 
 
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController()
+class Run:
+    """The log of the target's integral over the modes that its (chain, draw, parameter) draws have visited."""
 
-
-def bridge(target: Target, draws: Array, options: Options, rng: np.random.Generator) -> Evidence:
-    """The log of the target's integral, from (chain, draw, parameter) draws of it."""
-    refuse_if_too_large(draws.shape[-1])
-    refuse_if_too_few(draws)
-    # Our own threads keep the cores busy, and small products are slower on several.
-    with _blas().limit(limits=1, user_api="blas"), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The balance properties of Sobol")
-        return _Run(target, draws, options, rng).finish()
-
-
-class _Run:
     def __init__(self, target: Target, draws: Array, options: Options, rng: np.random.Generator) -> None:
+        refuse_if_too_large(draws.shape[-1])
+        refuse_if_too_few(draws)
         self.target, self.options, self.rng = target, options, rng
         chain_count, length, d = draws.shape
         sample = checks.evaluate_draws(target, draws)
@@ -115,7 +102,7 @@ class _Run:
         fitting = rows[:, :cut].ravel()[:: 1 + chain_count * cut // _MAX_FITTED_DRAWS]
         held_out = sample[rows[:, cut:].ravel()]
         if self.is_classic:
-            self.flow = fit_classic(sample[fitting])
+            self.flow = fit_normal(sample[fitting])
             self.draws = self.flow.pull(held_out)
         else:
             allowed = _FITTING_SHARE * max(self.whole_budget - spent, 0.4 * self.whole_budget)
@@ -126,7 +113,8 @@ class _Run:
         self.fitted_count = len(fitting)
         self.evaluations = len(sample.x)
         base = None if self.is_classic else Base(self.draws, rng)
-        self._begin(Direct(target, self.flow, sample.x, rng, options.proposal != "normal", base), self.draws)
+        self.direct = Direct(target, self.flow, sample.x, rng, options.proposal != "normal", base)
+        self._begin(self.direct, self.draws)
 
     def _begin(self, source: Direct | Annealed, draws: Sample) -> None:
         self.source, self.units, self.invalid = source, 0, 0.0
@@ -227,8 +215,13 @@ class _Run:
                 evidence,
             )
         if fault:
-            raise checks.bad_draws(fault, evidence)
+            raise checks.bad_draws(fault, evidence, checks.MissingMassError)
         return evidence
+
+    def is_unseen(self, log_evidence: float, x: Array, with_scouts: bool) -> Array:
+        """Where ratios are too large for the proposal's side to count, and larger than any on the draws' side."""
+        cap = log_evidence + np.log(self.tally.points / self.effective_draws)
+        return ~(self.direct.log_ratio(x, with_scouts) <= max(cap, self.direct.largest_ratio))
 
     def _record(self, result: solver.Bridge) -> Evidence:
         low, high = np.quantile(self.held_out - result.log_evidence, [0.01, 0.99])

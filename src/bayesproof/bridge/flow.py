@@ -87,13 +87,17 @@ class Flow(Layer):
             sample = layer._pull(sample)
         return sample
 
+    def centre(self, dimension: int) -> Array:
+        """The image of the origin, as one row."""
+        return self.push(np.zeros((1, dimension)))[0]
+
     def evaluate(self, target: Target, z: Array, with_score: bool = False) -> Sample:
         """The target as a density of z. Points that overflow on the way have none."""
         with np.errstate(all="ignore"):
             x, log_det, pullback = self.push(z)
             overflowed = ~np.isfinite(x.sum(1) + log_det)
             if overflowed.any():
-                x = np.where(overflowed[:, None], self.push(np.zeros_like(z[:1]))[0], x)
+                x = np.where(overflowed[:, None], self.centre(z.shape[1]), x)
             log_density, score = target.evaluate(x)
             log_density = np.where(overflowed, -np.inf, log_density + log_det)
             return Sample(z, log_density, pullback(score) if with_score and score is not None else None)

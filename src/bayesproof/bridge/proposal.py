@@ -172,10 +172,3 @@ def fit_straightener(draws: Sample, factor: float) -> tuple[Flow, Array, float]:
         stage = min(stages, key=lambda found: found.variance)
         hubs = [layer.funnel_hubs(factor) for layer in stage.layers if isinstance(layer, Coupling)]
         return Flow(stage.layers), np.unique(np.concatenate([np.empty(0, int), *hubs])), search.spent
-
-
-def fit_classic(fitting: Sample) -> Flow:
-    """The normal with the draws' mean and covariance, as R's bridgesampling fits it."""
-    first = affine.fit_diagonal(fitting.without_score())
-    dense = affine.fit_dense(first.pull(fitting.without_score()))
-    return Flow((first,) if dense is None else (first, dense))

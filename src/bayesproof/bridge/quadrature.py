@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage, optimize, special
 
+from bayesproof.bridge.ascent import across_valley, widths
 from bayesproof.bridge.checks import invalid_density
 from bayesproof.bridge.target import Target
 from bayesproof.errors import InputError, UnreliableEstimateError
@@ -93,9 +94,7 @@ def _modes(target: Target, starts: Array) -> Array:
     )
     modes = [found[0].x]
     for result in found[1:]:
-        # A separate mode has a valley between itself and each of the others.
-        paths = [np.linspace(result.x, mode, 30)[1:-1] for mode in modes]
-        if result.fun < found[0].fun + 20 and all(target.evaluate(path)[0].min() < -result.fun - 0.5 for path in paths):
+        if result.fun < found[0].fun + 20 and across_valley(target.evaluate, np.array(modes), result.x, 28).all():
             modes.append(result.x)
     return np.array(modes)
 
@@ -103,12 +102,7 @@ def _modes(target: Target, starts: Array) -> Array:
 def _frame(target: Target, modes: Array) -> tuple[Array, Array]:
     """A centre and a square root of the spread, found by zooming a coarse grid in on the mass."""
     d = modes.shape[1]
-    lengths = 2.0 ** np.arange(-45, 45)
-    peak, widths = target.evaluate(modes[:1])[0][0], []
-    for axis in np.eye(d):
-        heights = np.fmax(*(target.evaluate(modes[0] + sign * np.outer(lengths, axis))[0] for sign in (-1, 1)))
-        widths.append(lengths[(~(heights > peak - 0.5)).argmax()])
-    centre, root = modes[0], np.diag(widths)
+    centre, root = modes[0], np.diag(widths(target.evaluate, modes[0], np.eye(d), 2.0 ** np.arange(-45, 45)))
     for _ in range(30):
         grid = _grid(target, centre, root, _GRID_SIZES[d][0], modes)
         z = np.linalg.solve(root.T, (grid.points - centre).T).T

@@ -10,6 +10,8 @@ import numpy as np
 from bayesproof.inputs import Array
 from bayesproof.threads import in_threads
 
+_NUDGES = 32
+
 
 @dataclass(frozen=True)
 class Target:
@@ -26,6 +28,8 @@ class Target:
     #: The error of one log density from rounding, below which no estimate can be trusted.
     rounding: float = 0.0
     thread_safe: bool = False
+    #: As `rounding`, for each of some rows, as far as the formula shows it.
+    rounding_by_formula: Callable[[Array], Array] = lambda rows: np.zeros(len(rows))
 
     @property
     def cores(self) -> float:
@@ -34,6 +38,13 @@ class Target:
 
     def sample(self, x: Array) -> "Sample":
         return Sample(x, *self.evaluate(x))
+
+    @np.errstate(all="ignore")
+    def rounding_at(self, x: Array) -> Array:
+        """The error of each log density, by formula and by experiment. Far out, cancellation can invent mass."""
+        nudges = 1 + 1e-13 * np.sin(np.outer(np.arange(_NUDGES), np.arange(1, x.shape[1] + 1)))
+        nudged = self.evaluate((x[:, None] * nudges).reshape(-1, x.shape[1]))[0].reshape(len(x), _NUDGES)
+        return np.nan_to_num(np.maximum(10 * np.ptp(nudged, axis=1), self.rounding_by_formula(x)), nan=np.inf)
 
     def run[T](self, jobs: Sequence[Callable[[], T]]) -> list[T]:
         """Do jobs that evaluate the density, at once if it allows that."""
@@ -52,12 +63,16 @@ class Sample:
         return type(self)(self.x[rows], self.log_density[rows], None if self.score is None else self.score[rows])
 
     @classmethod
+    def unevaluated(cls, x: Array) -> Self:
+        return cls(x, np.zeros(len(x)), None)
+
+    @classmethod
     def joined(cls, parts: list[Self]) -> Self:
         if len(parts) == 1:
             return parts[0]
         x, log_density = np.vstack([p.x for p in parts]), np.concatenate([p.log_density for p in parts])
         scores = [p.score for p in parts if p.score is not None]
-        return cls(x, log_density, np.vstack(scores) if scores else None)
+        return cls(x, log_density, np.vstack(scores) if len(scores) == len(parts) else None)
 
     @property
     def is_finite(self) -> bool:

@@ -9,6 +9,7 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from scipy import optimize, special
 
+from bayesproof.bridge.ascent import laplace
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
 from bayesproof.graph.interpret import evaluate_rows, substitute
@@ -227,35 +228,9 @@ def _warped(
     return density.changed(new, old, log_jacobian, inverse, f"The long tails of {names} were compressed.")
 
 
-@np.errstate(over="ignore", invalid="ignore")
-def laplace(density: Density, start: Array) -> tuple[Array, Array] | None:
-    """A mode, and a matrix that takes a standard normal to the normal that has the mode's curvature.
-
-    Each Newton step works in the coordinates of the last, so the condition number can be past 1e16.
-    """
-    size = len(start)
-    point, matrix, step = start.copy(), np.eye(size), 1e-4
-    for _ in range(200):
-        values, gradients = density.compiled(np.vstack([point, point + step * matrix, point - step * matrix]))
-        if gradients is None or not np.isfinite(gradients).all() or not np.isfinite(values[0]):
-            return None
-        gradients = gradients @ matrix.T
-        curvature = (gradients[size + 1 :] - gradients[1 : size + 1]) / (2 * step)
-        scale = np.maximum(np.abs(np.diag(curvature)), 1e-4) ** -0.5
-        curvatures, axes = np.linalg.eigh((curvature + curvature.T) / 2 * np.outer(scale, scale))
-        change = (axes * np.maximum(np.abs(curvatures), 1e-6) ** -0.5) @ axes.T * scale
-        matrix, slope = change @ matrix, change @ gradients[0]
-        if np.abs(slope).max() < 0.01 and np.abs(change - np.eye(size)).max() < 0.2:
-            return (point, matrix) if curvatures.min() > 0 else None
-        trials = point + np.outer(2.0 ** -np.arange(-3, 40), slope @ matrix)
-        point = np.vstack([point, trials])[np.nanargmax(np.append(values[0], density.compiled(trials)[0]))]
-        step = 1e-2
-    return None
-
-
 def whitened(density: Density, start: Array) -> Density:
     """Remove the correlations at the mode, however strong they are."""
-    found = laplace(density, start)
+    found = laplace(density.compiled, start)
     if found is None:
         return density
     mode, matrix = found

@@ -24,6 +24,7 @@ from bayesproof.graph.structure import Structure
 from bayesproof.graph.variables import Free
 from bayesproof.inputs import Array
 
+_ROUNDING = 2 * float(np.finfo(float).eps)
 # Rough nanoseconds for each element, gradient included, and the share that is left after the compiler has merged loops.
 _FUSED = 0.5
 _COSTS = {ps.Exp: 12, ps.Log: 12, ps.Log1p: 20, ps.Sigmoid: 20, ps.Pow: 4, ps.Softplus: 35, ps.GammaLn: 70}
@@ -179,12 +180,17 @@ class Density:
     def target(self, typical: Array) -> Target:
         """The density for the array code. Its cost and rounding are judged at one typical point."""
         state = Evaluation(self.declared.given | self.split(typical))
-        rounding = 2 * np.finfo(float).eps * float(state.magnitude(self.output))
+        rounding = _ROUNDING * float(state.magnitude(self.output))
         varying, cost = dependents([self.output], self.parameters), 80.0
         for node in toposort([self.output]):
             if node.outputs[0] in varying and node.outputs[0] in state.values:
                 cost += _FUSED * _cost(node, state)
-        return Target(self.compiled, self.names, cost, rounding if np.isfinite(rounding) else 0.0, thread_safe=True)
+        rounding = rounding if np.isfinite(rounding) else 0.0
+        return Target(self.compiled, self.names, cost, rounding, thread_safe=True, rounding_by_formula=self._rounding)
+
+    def _rounding(self, rows: Array) -> Array:
+        (sizes,) = evaluate_rows([self.output], self.declared.given, self.split(rows), Evaluation.magnitude)
+        return _ROUNDING * sizes
 
 
 def _cost(node: Apply, state: Evaluation) -> float:

@@ -113,10 +113,11 @@ class Evaluation:
             return np.where(self[node.inputs[0]], *map(self.magnitude, node.inputs[1:]))
         if isinstance(node.op, CheckParameterValue):
             return self.magnitude(node.inputs[0])
-        if kind is ps.Identity or isinstance(node.op, DimShuffle | Alloc | SpecifyShape):
-            return _plain(node, [self.magnitude(node.inputs[0]), *(self[v] for v in node.inputs[1:])])[0]
-        if isinstance(node.op, CAReduce) and isinstance(node.op.scalar_op, ps.Add):
-            return self.magnitude(node.inputs[0]).sum(node.op.axis)
+        is_sum = isinstance(node.op, CAReduce) and isinstance(node.op.scalar_op, ps.Add)
+        if is_sum or kind is ps.Identity or isinstance(node.op, DimShuffle | Alloc | SpecifyShape):
+            values = [np.asarray(self.magnitude(node.inputs[0])), *(self[v] for v in node.inputs[1:])]
+            flags = [np.ndim(x) > v.type.ndim for x, v in zip(values, node.inputs, strict=True)]
+            return (_batched(node, values, flags)[0] if any(flags) else _plain(node, values))[0]
         return value
 
 
@@ -131,7 +132,12 @@ def evaluate(outputs: Sequence[Variable], given: Values) -> list[Any]:
     return [evaluation[output] for output in outputs]
 
 
-def evaluate_rows(outputs: Sequence[Variable], given: Values, rows: Values) -> list[Array]:
+def evaluate_rows(
+    outputs: Sequence[Variable],
+    given: Values,
+    rows: Values,
+    read: Callable[[Evaluation, Variable], Array] = Evaluation.__getitem__,
+) -> list[Array]:
     """The outputs for each entry of the first axis of `rows`, in bounded working memory."""
     count = len(next(iter(rows.values())))
     first = Evaluation(given, {v: array[:1] for v, array in rows.items()})
@@ -141,7 +147,7 @@ def evaluate_rows(outputs: Sequence[Variable], given: Values, rows: Values) -> l
     for start in range(0, count, step):
         chunk = Evaluation(fixed, {v: array[start : start + step] for v, array in rows.items()})
         for result, output in zip(results, outputs, strict=True):
-            result[start : start + step] = chunk[output]
+            result[start : start + step] = read(chunk, output)
     return results
 
 

@@ -1,5 +1,6 @@
 """A model's own view of data that it has not seen: their density, and simulations of them."""
 
+from contextlib import suppress
 from math import prod
 
 import numpy as np
@@ -12,6 +13,7 @@ from pytensor.tensor.random.type import RandomType
 
 from bayesproof.errors import ImproperPriorError, UnsupportedModelError
 from bayesproof.graph.declared import Declared
+from bayesproof.graph.density import Density
 from bayesproof.graph.identity import Points
 from bayesproof.graph.interpret import Evaluation, evaluate
 from bayesproof.graph.variables import Observed, family, parameters
@@ -70,6 +72,28 @@ def simulate(declared: Declared, rng: np.random.Generator, fixed: Points | None 
         }
     except NotImplementedError as error:
         raise UnsupportedModelError(f"Data cannot be simulated from this model: {error}") from error
+
+
+@np.errstate(all="ignore")
+def scattered(density: Density, rng: np.random.Generator, count: int) -> Array:
+    """Rows of the density's coordinates that are spread as the prior is, with NaN where they cannot be.
+
+    Only plain scalar distributions are quick to simulate; any other stays at its initial value.
+    """
+    declared = density.declared
+    start = declared.constrain(declared.start[None])
+    points = {name: np.repeat(value, count, axis=0) for name, value in start.items()}
+    state = Evaluation(
+        declared.given | {o.rv: o.data for o in declared.observed}, {f.rv: points[f.name] for f in declared.free}
+    )
+    for free in declared.free:
+        op = free.rv.owner.op
+        if isinstance(op, RandomVariable) and not op.ndim_supp and family(free.rv) != "CustomDist":
+            # An improper prior cannot be drawn from, nor one whose parameters have overflowed.
+            with suppress(NotImplementedError, ValueError):
+                points[free.name] = op.rng_fn(rng, *(state[p] for p in parameters(free.rv)), (count, *free.shape))
+        state.values[free.rv] = points[free.name]
+    return density.from_model(declared.unconstrain(points))
 
 
 def replicate(declared: Declared, draws: Points, rng: np.random.Generator, resize: bool) -> Points:

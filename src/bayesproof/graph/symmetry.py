@@ -37,6 +37,8 @@ class Folding:
     notes: tuple[str, ...] = ()
     #: The variables whose labels or signs were summed over.
     relabelled: tuple[str, ...] = ()
+    #: Maps any rows into the region where the target lives.
+    fold: Callable[[Array], Array] = lambda rows: rows
 
     @property
     def rows(self) -> Array:
@@ -78,7 +80,7 @@ def fold(density: Density, draws: Array) -> Folding:
         density, lambda x: wrapped.target.evaluate(x)[0], wrapped.target.rounding, wrapped.draws(draws)
     ):
         folded = fold_group(wrapped, group.elements, rows, group.is_exact, group.note)
-    return Folding(density, folded.target, folded.draws(draws), folded.notes, group.names if group else ())
+    return Folding(density, folded.target, folded.draws(draws), folded.notes, group.names if group else (), folded.fold)
 
 
 def _find_group(density: Density, log_density: LogDensity, rounding: float, draws: Array) -> _Group | None:

@@ -1,0 +1,170 @@
+"""The integral over all modes: give each one that the chains missed a cell of the space, and bridge it there."""
+
+import warnings
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from bayesproof.bridge import checks
+from bayesproof.bridge.estimator import Options, Run
+from bayesproof.bridge.modes import Extent, Far, Mode, Search
+from bayesproof.bridge.target import Target
+from bayesproof.bridge.tempering import temper
+from bayesproof.errors import BadDrawsError, UnreliableEstimateError
+from bayesproof.inputs import Array
+from bayesproof.results import Evidence
+from bayesproof.threads import serial_blas
+
+MAX_MODES = 16
+#: The share of the whole that may be known only roughly.
+MAX_DOUBT = 0.01
+#: Of the default budget, whatever the effort: a rough estimate must not miss a mode either.
+_SEARCH_SHARE = 0.05
+_MAX_ROUNDS = 6
+#: Mass below this many standard errors is left out.
+_NEGLIGIBLE = 0.25
+#: The width of a cell's border, as a share of its typical margin.
+_BORDER = 0.05
+_CHAINS, _PARTICLES, _MOVES = 4, 2000, 6
+
+
+def bridge_all_modes(target: Target, draws: Array, far: Far, options: Options, rng: np.random.Generator) -> Evidence:
+    """The log of the target's integral, from (chain, draw, parameter) draws."""
+    with serial_blas(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The balance properties of Sobol")
+        run, refusal = Run(target, draws, options, rng), None
+        try:
+            visited = run.finish()
+        except checks.MissingMassError as error:
+            refusal, visited = error, error.estimate
+        # The classic proposals are for reproducing R.
+        if options.proposal == "auto":
+            search = Search(run, visited.log_evidence, draws.reshape(-1, draws.shape[-1]), far)
+            if _finds_mass(search, visited, _SEARCH_SHARE * run.whole_budget / options.effort):
+                return _with_missed_modes(search, draws, visited, options, rng)
+    if refusal:
+        raise refusal
+    return visited
+
+
+def _shares(modes: list[Mode], visited: Evidence) -> Array:
+    return special.softmax([*(mode.log_mass for mode in modes), visited.log_evidence])[:-1]
+
+
+def _finds_mass(search: Search, visited: Evidence, budget: float) -> bool:
+    """Search for as long as that turns up mass enough to show against the error."""
+    for index in range(_MAX_ROUNDS):
+        new = search.run(budget, thorough=index > 0)
+        shares = _shares(search.modes, visited)
+        gained = shares[len(shares) - len(new) :]
+        if gained.sum() < min(_NEGLIGIBLE * visited.se, MAX_DOUBT):
+            return index > 0
+        if np.sort(shares)[:-MAX_MODES].sum() > MAX_DOUBT:
+            break
+        for heavy in np.flatnonzero(gained > 1e-3 * gained.max()):
+            search.stray_from(new[heavy])
+    else:
+        if gained.sum() < MAX_DOUBT:
+            return True
+    raise _refusal(search, visited, f"there are more such modes than the {MAX_MODES} that can be counted")
+
+
+def _refusal(search: Search, visited: Evidence, reason: str) -> BadDrawsError:
+    return BadDrawsError(
+        f"No chain visited a mode of the posterior at other values of `{search.distinction()}`, and {reason}. "
+        "Rule out the modes that you do not mean, with bounded or narrower priors.",
+        visited,
+    )
+
+
+def _margin(own: Mode, others: list[Mode], x: Array) -> Array:
+    """Positive in the mode's cell, where its normal is the highest. Any partition would keep the integral."""
+    with np.errstate(all="ignore"):
+        return own.log_density(x) - np.max([other.log_density(x) for other in others], axis=0)
+
+
+def _in_cell(target: Target, own: Mode, others: list[Mode]) -> Target:
+    def evaluate(x: Array) -> tuple[Array, Array | None]:
+        values, gradients = target.evaluate(x)
+        return np.where(_margin(own, others, x) > 0, values, -np.inf), gradients
+
+    cost = target.cost + (1 + len(others)) * (own.flow.cost + 4 * len(target.names) + 20)
+    return replace(target, evaluate=evaluate, cost=cost)
+
+
+@dataclass(frozen=True)
+class _Sampled:
+    """A mode with (chain, draw, parameter) draws of it."""
+
+    draws: Array
+    extent: Extent
+    log_mass: float
+
+    @property
+    def mode(self) -> Mode:
+        return Mode(self.extent.normal, self.log_mass)
+
+    def integrate(self, target: Target, others: list[Mode], options: Options, rng: np.random.Generator) -> Evidence:
+        rows = self.draws.reshape(-1, self.draws.shape[-1])
+        margin = _margin(self.mode, others, rows)
+        inside = np.flatnonzero(margin > 0)
+        if len(inside) < 0.9 * len(rows):
+            raise UnreliableEstimateError("The modes run into each other.")
+        # The few draws over the border give way to the next that is not.
+        kept = rows[inside[np.searchsorted(inside, np.arange(len(rows))).clip(max=len(inside) - 1)]]
+        part = Run(_in_cell(target, self.mode, others), kept.reshape(self.draws.shape), options, rng).finish()
+        # Draws near the border mean mass just over it, which the next cell's bridge may not see.
+        return replace(part, se=float(np.hypot(part.se, (margin < _BORDER * np.median(margin)).mean())))
+
+
+def _sample_modes(
+    search: Search, home: _Sampled, visited: Evidence, rng: np.random.Generator
+) -> tuple[list[_Sampled], list[float]]:
+    """The heavy modes with their draws, the chains' own first; and the rough log masses of the rest."""
+    modes = sorted(search.modes, key=lambda mode: -mode.log_mass)
+    matters = _shares(modes, visited)[::-1].cumsum()[::-1] > _NEGLIGIBLE * visited.se
+    sampled, rest = [home], []
+    for mode, is_heavy in zip(modes, matters, strict=True):
+        peak = mode.flow.centre(search.d)
+        if any(one.extent.holds(one.extent.normal.invert(peak))[0] for one in sampled[1:]):
+            continue
+        if is_heavy and len(sampled) <= MAX_MODES:
+            with suppress(UnreliableEstimateError):
+                cell = _in_cell(search.target, mode, [one.mode for one in sampled])
+                tempered = temper(cell, mode.flow, 1, _PARTICLES, _MOVES, rng)
+                rows = rng.permutation(tempered.draws[0])
+                sampled.append(_Sampled(rows.reshape(_CHAINS, -1, search.d), Extent.of(rows), tempered.log_evidence))
+                continue
+        rest.append(mode.log_mass)
+    return sampled, rest
+
+
+def _with_missed_modes(
+    search: Search, draws: Array, visited: Evidence, options: Options, rng: np.random.Generator
+) -> Evidence:
+    sampled, rough = _sample_modes(search, _Sampled(draws, search.home, visited.log_evidence), visited, rng)
+    parts: dict[int, Evidence] = {0: visited} if len(sampled) == 1 else {}
+    for index, share in enumerate(special.softmax([one.log_mass for one in sampled]) if not parts else ()):
+        one, others = sampled[index], [other.mode for other in sampled if other is not sampled[index]]
+        own = replace(
+            options, effort=options.effort * max(share, 0.2), can_add_draws=options.can_add_draws and not index
+        )
+        try:
+            parts[index] = one.integrate(search.target, others, own, rng)
+        except UnreliableEstimateError:
+            rough.append(one.log_mass)
+    log_masses = [*(part.log_evidence for part in parts.values()), *rough]
+    total, (weights, doubts) = special.logsumexp(log_masses), np.split(special.softmax(log_masses), [len(parts)])
+    # A rough mass has an error of its own size.
+    se = float(np.hypot(np.linalg.norm(weights * [part.se for part in parts.values()]), doubts.sum()))
+    if doubts.sum() > MAX_DOUBT:
+        raise _refusal(search, visited, "its mass could not be measured")
+    missed = float(-np.expm1(min(0, parts.get(0, visited).log_evidence - total)))
+    note = (
+        f"No chain visited {100 * missed:.3g}% of the posterior, which lies at other values of "
+        f"`{search.distinction()}`. The evidence counts it, but the draws do not represent it."
+    )
+    heaviest = max(parts.values(), key=lambda part: part.log_evidence)
+    return Evidence(float(total), se, "bridge", {**heaviest.diagnostics, "missed_mass": missed}, (note,))

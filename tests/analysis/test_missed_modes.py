@@ -1,0 +1,79 @@
+"""Modes that are no relabelling of the one that the chains found."""
+
+from functools import partial
+
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import special, stats
+
+import bayesproof as bp
+from bayesproof.graph.declared import Declared
+from bayesproof.graph.density import Density
+from bayesproof.graph.predictive import scattered
+from tests import multimodal
+from tests.helpers import assert_evidence, model_of
+
+
+@pytest.mark.parametrize("declare", multimodal.MODELS)
+def test_a_missed_mode_is_counted(declare):
+    model, idata, truth = multimodal.in_one_mode(declare, seed=0)
+    assert_evidence(bp.evidence(model, idata, random_seed=0), truth, max_se=0.005)
+
+
+def test_too_many_modes_are_refused():
+    model, idata, _ = multimodal.in_one_mode(partial(multimodal.two_clusters, copies=8), seed=0)
+    with pytest.raises(bp.BadDrawsError, match=r"`centre.*more such modes than the 16"):
+        bp.evidence(model, idata, random_seed=0)
+
+
+def test_a_wanted_error_is_met_over_all_modes():
+    model, idata, truth = multimodal.in_one_mode(multimodal.amplitude_and_phase, seed=0)
+    assert_evidence(bp.evidence(model, idata, target_se=3e-6, random_seed=0), truth, max_se=3e-6, truth_error=1e-9)
+
+
+def far_apart(spread=0.1):
+    """Chains start within 1 of the initial value, and so never see the mode at 50."""
+    return model_of(
+        lambda: pm.Cauchy("y", pm.NormalMixture("x", [0.5, 0.5], [0, 50], spread, initval=0), 40, observed=20)
+    )
+
+
+def test_draws_that_lack_a_mode_are_not_counted_for_a_statement():
+    with pytest.raises(bp.UnreliableEstimateError, match="draws from every mode"):
+        bp.hypotheses(far_apart(), "2 * x > 0", random_seed=0)
+
+
+def test_draws_that_lack_a_mode_are_not_reweighted():
+    spreads = np.array([0.1, 0.11, 0.12])
+    table = bp.sensitivity(far_apart, spreads, random_seed=0).table
+    truth = np.log(special.voigt_profile([20, 30], spreads[:, None], 40).mean(1))
+    assert np.allclose(table["log_evidence"], truth, rtol=0, atol=1e-4)
+    assert "x mean" not in table
+
+
+def test_cancellation_in_a_heavy_tail_is_not_taken_for_mass():
+    """Past a concentration of 1e13 the beta-binomial's log density is rounding error, often in the thousands."""
+    y = np.array([7, 9, 7, 4, 5, 8, 1, 8])
+
+    def declare():
+        mean, size = pm.Beta("mean", 1, 1), pm.HalfCauchy("size", 10)
+        pm.BetaBinomial("y", n=20, alpha=mean * size, beta=(1 - mean) * size, observed=y)
+
+    mean, log_size = np.arange(0.001, 1, 0.002)[:, None], np.arange(-4, 19, 0.05)
+    size = np.exp(log_size)
+    terms = stats.betabinom.logpmf(y[:, None, None], 20, mean * size, (1 - mean) * size).sum(0)
+    truth = special.logsumexp(terms + stats.halfcauchy.logpdf(size, 0, 10) + log_size) + np.log(0.002 * 0.05)
+    assert_evidence(bp.evidence(model_of(declare), random_seed=0), truth, max_se=1e-3)
+
+
+def test_starts_are_spread_as_the_prior_is():
+    def declare():
+        pm.Normal("effect", 100, pm.Gamma("scale", 3, 1), shape=2)
+        pm.Flat("anything")
+
+    density = Density.of(Declared(model_of(declare)))
+    log_scale, *effects, anything = scattered(density, np.random.default_rng(0), 2000).T
+    assert stats.kstest(np.exp(log_scale), stats.gamma(3).cdf).pvalue > 1e-3
+    assert stats.kstest(((np.array(effects) - 100) / np.exp(log_scale)).ravel(), "norm").pvalue > 1e-3
+    assert not anything.any()
