@@ -93,4 +93,4 @@ def test_walls_above_below_and_on_both_sides():
 def test_a_wall_that_would_hide_mass_stays(is_allowed):
     x = np.random.default_rng(0).normal(size=(8000, 3))
     density = Density.of(Declared(confined(is_allowed)))
-    assert inside_walls(density, x[is_allowed(x.T) & (x[:, 0] > 0)]) is density
+    assert inside_walls(density, x[is_allowed(x.T) & (x[:, 0] > 0)])[0] is density

@@ -27,6 +27,21 @@ def test_too_many_modes_are_refused():
         bp.evidence(model, idata, random_seed=0)
 
 
+def test_a_mixture_that_can_collapse_onto_ties_is_refused():
+    rng = np.random.default_rng(0)
+    y = np.round(np.append(rng.normal(0, 1, 30), rng.normal(6, 1, 30)))
+
+    def fit(scales):
+        def declare():
+            pm.NormalMixture("y", [0.5, 0.5], pm.Normal("mean", 3, 5, shape=2), scales(), observed=y)
+
+        return bp.evidence(model_of(declare), random_seed=0)
+
+    with pytest.raises(bp.BadDrawsError, match=r"values of `sd.*tied data"):
+        fit(lambda: pm.HalfNormal("sd", 2, shape=2))
+    assert fit(lambda: pm.InverseGamma("sd", 3, 2, shape=2)).se < 0.01
+
+
 def test_a_wanted_error_is_met_over_all_modes():
     model, idata, truth = multimodal.in_one_mode(multimodal.amplitude_and_phase, seed=0)
     assert_evidence(bp.evidence(model, idata, target_se=3e-6, random_seed=0), truth, max_se=3e-6, truth_error=1e-9)

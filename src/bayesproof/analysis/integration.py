@@ -7,12 +7,12 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from bayesproof.analysis.sampling import converge, prepared, sample_by_pymc
+from bayesproof.analysis.sampling import converge, prepared, sample_by_pymc, smoothed
 from bayesproof.bridge import estimator, quadrature
 from bayesproof.bridge.affine import Diagonal, fit_normal
 from bayesproof.bridge.flow import Flow
 from bayesproof.bridge.modes import Far
-from bayesproof.bridge.partition import bridge_all_modes
+from bayesproof.bridge.partition import MissedModeError, bridge_all_modes
 from bayesproof.bridge.target import Sample
 from bayesproof.bridge.tempering import Populations, temper
 from bayesproof.errors import BadDrawsError, InputError, InvalidDensityError, UnreliableEstimateError
@@ -23,7 +23,6 @@ from bayesproof.graph.faults import explain_impossible, invalid_terms
 from bayesproof.graph.interpret import evaluate
 from bayesproof.graph.nuts import Settings
 from bayesproof.graph.predictive import scattered
-from bayesproof.graph.walls import inside_walls
 from bayesproof.inputs import Array
 from bayesproof.results import Evidence
 
@@ -116,7 +115,7 @@ def by_bridge(
         draws = _sample(plain, Settings(), options, rng, is_whole)
         try:
             integral = bridge_draws(draws, options, rng)
-        except InvalidDensityError:
+        except (InvalidDensityError, MissedModeError):
             raise
         except UnreliableEstimateError:
             draws, integral = _sample_better(plain, options, rng, is_whole)
@@ -137,10 +136,7 @@ def read_draws(plain: Density, trace: Trace, options: estimator.Options, rng: np
     rows = trace.values.reshape(-1, trace.values.shape[-1])
     # The classic proposals are for reproducing R, which works in the declared coordinates.
     if options.proposal == "auto" and len(rows):
-        smooth = prepared(coordinates.non_centred(plain, rows))
-        points = smooth.from_model(rows)
-        if (density := inside_walls(smooth, points)) is not smooth:
-            points = density.from_model(rows)
+        density, points = smoothed(coordinates.non_centred(plain, rows), rows)
     else:
         density, points = plain, plain.from_model(rows)
     for free in density.free:
@@ -186,8 +182,8 @@ def _sample_better(
     draws = _sample(plain, Settings(draws=2500, chains=8, tune=1000, target_accept=0.9), options, rng, is_whole)
     try:
         return draws, bridge_draws(draws, options, rng)
-    except BadDrawsError:
-        if len(plain.columns) > 30 or not np.abs(draws.points).max() < 1e15:
+    except BadDrawsError as error:
+        if isinstance(error, MissedModeError) or len(plain.columns) > 30 or not np.abs(draws.points).max() < 1e15:
             raise
     draws = _tempered(draws, rng)
     integral = bridge_draws(draws, options, rng)

@@ -12,6 +12,7 @@ from bayesproof import chains
 from bayesproof.analysis.evidence import evidence_of
 from bayesproof.analysis.sampling import sample_declared
 from bayesproof.bridge.estimator import Options
+from bayesproof.bridge.partition import MAX_DOUBT
 from bayesproof.errors import UnreliableEstimateError
 from bayesproof.graph.audit import Audit
 from bayesproof.graph.declared import Declared
@@ -41,7 +42,7 @@ def fit_prior(declared: Declared, audited: Audit, rng: np.random.Generator) -> F
         found = evidence_of(declared, audited, idata, "bridge", Options(effort=0.2), rng)
     except UnreliableEstimateError:
         return Fit(evidence_of(declared, audited, None, "bridge", Options(), rng), no_draws)
-    return Fit(found, no_draws if "missed_mass" in found.diagnostics else from_tree(declared, idata))
+    return Fit(found, no_draws if found.diagnostics.get("missed_mass", 0) > MAX_DOUBT else from_tree(declared, idata))
 
 
 def moment_columns(declared: Declared, moments: Callable[[Free], tuple[Array, Array]]) -> dict[str, float]:
@@ -87,8 +88,9 @@ class Reweighter:
         self._values: dict[tuple[int, int], Array] = {}
 
     def add(self, index: int, fit: Fit) -> None:
-        # Draws of one labelling of a mixture cannot speak for the others under a new prior.
-        if index in self.densities and fit.draws.size and not any("labellings" in note for note in fit.evidence.notes):
+        # Draws of one labelling or mode cannot speak for the others under a new prior.
+        is_whole = fit.evidence.diagnostics.keys().isdisjoint(["relabelled", "missed_mass"])
+        if index in self.densities and fit.draws.size and is_whole:
             self.fits[index] = fit
 
     def next_to_fit(self, pending: list[int]) -> list[int]:

@@ -144,9 +144,15 @@ def _fault(draws: Array, names: list[str], diverging: Array | None) -> str | Non
     return None
 
 
-def prepared(density: Density) -> Density:
+def prepared(density: Density, also_random: bool = False) -> Density:
     """The coordinates to begin with."""
-    return coordinates.compressed_tails(density, coordinates.sparse_variables(density.declared))
+    return coordinates.compressed_tails(density, coordinates.sparse_variables(density.declared, also_random))
+
+
+def smoothed(density: Density, rows: Array, also_random: bool = False) -> tuple[Density, Array]:
+    """Coordinates with no long tails and no walls near these rows of the model's values; and the rows in them."""
+    density = prepared(density, also_random)
+    return inside_walls(density, density.from_model(rows))
 
 
 @dataclass(frozen=True)
@@ -231,10 +237,7 @@ def _other_coordinates(plain: Density, run: Run) -> Iterator[tuple[Density, Sett
     rows = run.density.to_model(run.draws.reshape(-1, run.draws.shape[-1]))
     density, is_bad = coordinates.non_centred(plain, rows), bool(run.divergences > 2 or run.mixing_fault)
     if density is not plain or is_bad:
-        density = coordinates.compressed_tails(
-            density, coordinates.sparse_variables(plain.declared, also_random=is_bad)
-        )
-        density = inside_walls(density, density.from_model(rows))
+        density = smoothed(density, rows, also_random=is_bad)[0]
         if density.changes != run.density.changes:
             yield density, _careful(run.settings)
 

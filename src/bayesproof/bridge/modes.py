@@ -69,7 +69,10 @@ class Extent:
         z = normal.invert(rows)
         return cls(normal, z.min(0), z.max(0))
 
-    def holds(self, z: Array) -> Array:
+    def holds(self, x: Array) -> Array:
+        return self.holds_standard(self.normal.invert(x))
+
+    def holds_standard(self, z: Array) -> Array:
         return ((self.low <= z) & (z <= self.high)).all(1)
 
 
@@ -111,7 +114,9 @@ class Search:
             return []
         effort, steps = (_THOROUGH, 3 * _MAX_STEPS) if thorough else (1, _MAX_STEPS)
         starts = self._starts(effort * int(np.clip(affordable, _MIN_STARTS, _MAX_STARTS)))
-        ends, heights = ascent.climb(self._slopes, starts, steps, lambda z, h: self.home.holds(z) & (h >= self._floor))
+        ends, heights = ascent.climb(
+            self._slopes, starts, steps, lambda z, h: self.home.holds_standard(z) & (h >= self._floor)
+        )
         # A wide mode can be lower than the draws and still outweigh them.
         is_high = (heights > self._floor - 20 - 2 * min(self.d, _MAX_DENSE)) & (heights < np.inf)
         # The scouts' density is infinite at a centre, and so says nothing of the mass around one.
@@ -136,7 +141,7 @@ class Search:
         return self.target.names[int(np.abs(self.home.normal.layers[0].invert(peak)).argmax())]
 
     def _is_missed(self, x: Array, among: Array, with_scouts: bool = True) -> Array:
-        missed = among & ~self.home.holds(self.home.normal.invert(x))
+        missed = among & ~self.home.holds(x)
         if missed.any():
             missed[missed] = self._is_unseen(x[missed], with_scouts)
         return missed

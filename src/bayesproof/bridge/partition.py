@@ -1,7 +1,7 @@
 """The integral over all modes: give each one that the chains missed a cell of the space, and bridge it there."""
 
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -30,6 +30,10 @@ _BORDER = 0.05
 _CHAINS, _PARTICLES, _MOVES = 4, 2000, 6
 
 
+class MissedModeError(BadDrawsError):
+    """A mode was found and cannot be counted. Other draws would not change that."""
+
+
 def bridge_all_modes(target: Target, draws: Array, far: Far, options: Options, rng: np.random.Generator) -> Evidence:
     """The log of the target's integral, from (chain, draw, parameter) draws."""
     with serial_blas(), warnings.catch_warnings():
@@ -43,7 +47,7 @@ def bridge_all_modes(target: Target, draws: Array, far: Far, options: Options, r
         if options.proposal == "auto":
             search = Search(run, visited.log_evidence, draws.reshape(-1, draws.shape[-1]), far)
             if _finds_mass(search, visited, _SEARCH_SHARE * run.whole_budget / options.effort):
-                return _with_missed_modes(search, draws, visited, options, rng)
+                return _with_missed_modes(search, draws, visited, options, refusal)
     if refusal:
         raise refusal
     return visited
@@ -71,10 +75,11 @@ def _finds_mass(search: Search, visited: Evidence, budget: float) -> bool:
     raise _refusal(search, visited, f"there are more such modes than the {MAX_MODES} that can be counted")
 
 
-def _refusal(search: Search, visited: Evidence, reason: str) -> BadDrawsError:
-    return BadDrawsError(
+def _refusal(search: Search, visited: Evidence, reason: str) -> MissedModeError:
+    return MissedModeError(
         f"No chain visited a mode of the posterior at other values of `{search.distinction()}`, and {reason}. "
-        "Rule out the modes that you do not mean, with bounded or narrower priors.",
+        "Rule out the modes that you do not mean, with bounded or narrower priors. If this is a scale that "
+        "can shrink onto tied data, the evidence may be infinite: give it an inverse Gamma prior.",
         visited,
     )
 
@@ -119,52 +124,67 @@ class _Sampled:
         return replace(part, se=float(np.hypot(part.se, (margin < _BORDER * np.median(margin)).mean())))
 
 
-def _sample_modes(
-    search: Search, home: _Sampled, visited: Evidence, rng: np.random.Generator
-) -> tuple[list[_Sampled], list[float]]:
+def _sample(search: Search, mode: Mode, earlier: list[_Sampled]) -> _Sampled | None:
+    try:
+        cell = _in_cell(search.target, mode, [one.mode for one in earlier])
+        tempered = temper(cell, mode.flow, 1, _PARTICLES, _MOVES, search.rng)
+    except UnreliableEstimateError:
+        return None
+    rows = search.rng.permutation(tempered.draws[0])
+    # The peak may have been on the fringe of a mode that the chains did visit.
+    if search.home.holds(rows).mean() > 0.5:
+        return None
+    return _Sampled(rows.reshape(_CHAINS, -1, search.d), Extent.of(rows), tempered.log_evidence)
+
+
+def _sample_modes(search: Search, draws: Array, visited: Evidence) -> tuple[list[_Sampled], list[float]]:
     """The heavy modes with their draws, the chains' own first; and the rough log masses of the rest."""
     modes = sorted(search.modes, key=lambda mode: -mode.log_mass)
     matters = _shares(modes, visited)[::-1].cumsum()[::-1] > _NEGLIGIBLE * visited.se
-    sampled, rest = [home], []
+    sampled, rough = [_Sampled(draws, search.home, visited.log_evidence)], []
     for mode, is_heavy in zip(modes, matters, strict=True):
-        peak = mode.flow.centre(search.d)
-        if any(one.extent.holds(one.extent.normal.invert(peak))[0] for one in sampled[1:]):
+        if any(one.extent.holds(mode.flow.centre(search.d))[0] for one in sampled[1:]):
             continue
-        if is_heavy and len(sampled) <= MAX_MODES:
-            with suppress(UnreliableEstimateError):
-                cell = _in_cell(search.target, mode, [one.mode for one in sampled])
-                tempered = temper(cell, mode.flow, 1, _PARTICLES, _MOVES, rng)
-                rows = rng.permutation(tempered.draws[0])
-                sampled.append(_Sampled(rows.reshape(_CHAINS, -1, search.d), Extent.of(rows), tempered.log_evidence))
-                continue
-        rest.append(mode.log_mass)
-    return sampled, rest
+        if is_heavy and len(sampled) <= MAX_MODES and (found := _sample(search, mode, sampled)):
+            sampled.append(found)
+        else:
+            rough.append(mode.log_mass)
+    return sampled, rough
+
+
+def _integrate(search: Search, sampled: list[_Sampled], options: Options) -> Iterator[Evidence | None]:
+    """Each cell's integral, or None where it is refused."""
+    for one, share in zip(sampled, special.softmax([one.log_mass for one in sampled]), strict=True):
+        others = [other.mode for other in sampled if other is not one]
+        # Longer chains would add draws only to their own mode.
+        own = replace(
+            options, effort=options.effort * max(share, 0.2), can_add_draws=options.can_add_draws and one is sampled[0]
+        )
+        try:
+            yield one.integrate(search.target, others, own, search.rng)
+        except UnreliableEstimateError:
+            yield None
 
 
 def _with_missed_modes(
-    search: Search, draws: Array, visited: Evidence, options: Options, rng: np.random.Generator
+    search: Search, draws: Array, visited: Evidence, options: Options, refusal: BadDrawsError | None
 ) -> Evidence:
-    sampled, rough = _sample_modes(search, _Sampled(draws, search.home, visited.log_evidence), visited, rng)
-    parts: dict[int, Evidence] = {0: visited} if len(sampled) == 1 else {}
-    for index, share in enumerate(special.softmax([one.log_mass for one in sampled]) if not parts else ()):
-        one, others = sampled[index], [other.mode for other in sampled if other is not sampled[index]]
-        own = replace(
-            options, effort=options.effort * max(share, 0.2), can_add_draws=options.can_add_draws and not index
-        )
-        try:
-            parts[index] = one.integrate(search.target, others, own, rng)
-        except UnreliableEstimateError:
-            rough.append(one.log_mass)
-    log_masses = [*(part.log_evidence for part in parts.values()), *rough]
+    sampled, rough = _sample_modes(search, draws, visited)
+    if refusal and len(sampled) == 1:
+        raise refusal
+    cells = list(_integrate(search, sampled, options)) if len(sampled) > 1 else [visited]
+    parts = [cell for cell in cells if cell is not None]
+    rough += [one.log_mass for one, cell in zip(sampled, cells, strict=True) if cell is None]
+    log_masses = [*(part.log_evidence for part in parts), *rough]
     total, (weights, doubts) = special.logsumexp(log_masses), np.split(special.softmax(log_masses), [len(parts)])
-    # A rough mass has an error of its own size.
-    se = float(np.hypot(np.linalg.norm(weights * [part.se for part in parts.values()]), doubts.sum()))
     if doubts.sum() > MAX_DOUBT:
         raise _refusal(search, visited, "its mass could not be measured")
-    missed = float(-np.expm1(min(0, parts.get(0, visited).log_evidence - total)))
+    # A rough mass has an error of its own size.
+    se = float(np.hypot(np.linalg.norm(weights * [part.se for part in parts]), doubts.sum()))
+    missed = float(-np.expm1(min(0, (cells[0] or visited).log_evidence - total)))
     note = (
         f"No chain visited {100 * missed:.3g}% of the posterior, which lies at other values of "
         f"`{search.distinction()}`. The evidence counts it, but the draws do not represent it."
     )
-    heaviest = max(parts.values(), key=lambda part: part.log_evidence)
+    heaviest = max(parts, key=lambda part: part.log_evidence)
     return Evidence(float(total), se, "bridge", {**heaviest.diagnostics, "missed_mass": missed}, (note,))

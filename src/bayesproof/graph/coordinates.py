@@ -13,7 +13,7 @@ from bayesproof.bridge.ascent import laplace
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
 from bayesproof.graph.interpret import evaluate_rows, substitute
-from bayesproof.graph.variables import Free, family, parameters
+from bayesproof.graph.variables import Free, family, listed, parameters
 from bayesproof.inputs import Array
 
 MAX_WHITENED = 200
@@ -80,7 +80,7 @@ def non_centred(density: Density, draws: Array) -> Density:
             result[:, density.slices[free]] = array.reshape(len(values), -1)
         return result
 
-    names = ", ".join(f"`{free.name}`" for free, _, _ in found)
+    names = listed(free for free, _, _ in found)
     return density.changed(new, old, log_jacobian, inverse, f"Non-centred coordinates were used for {names}.")
 
 
@@ -188,9 +188,7 @@ def _warped(
     for free in variables:
         parameter = density.parameters[density.free.index(free)]
         u = new[parameter] = parameter.type()
-        shift, a, b = (
-            density.declared.new_input(x[density.slices[free]].reshape(free.value_shape)) for x in (knee, left, right)
-        )
+        shift, a, b = density.inputs_for(free, knee, left, right)
         # The amplitude is inside the exponent too, so that a side which is off cannot overflow.
         down, up = a * pt.exp(-a * u), b * pt.exp(b * u)
         value = shift + u - down + up
@@ -224,8 +222,7 @@ def _warped(
         v[:, bent] = u
         return v
 
-    names = ", ".join(f"`{free.name}`" for free in variables)
-    return density.changed(new, old, log_jacobian, inverse, f"The long tails of {names} were compressed.")
+    return density.changed(new, old, log_jacobian, inverse, f"The long tails of {listed(variables)} were compressed.")
 
 
 def whitened(density: Density, start: Array) -> Density:

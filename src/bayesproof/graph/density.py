@@ -121,6 +121,10 @@ class Density:
             for f, p in zip(self.free, self.parameters, strict=True)
         }
 
+    def inputs_for(self, free: Free, *flat: Array) -> list[Variable]:
+        """Graph inputs that hold the variable's part of each flat vector."""
+        return [self.declared.new_input(x[self.slices[free]].reshape(free.value_shape)) for x in flat]
+
     def to_model(self, rows: Array) -> Array:
         """Rows of all the model's unconstrained values. Those that we lack are left at the initial point."""
         whole = np.tile(self.declared.start, (len(rows), 1))

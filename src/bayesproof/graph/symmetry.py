@@ -17,7 +17,7 @@ from bayesproof.bridge.target import Target
 from bayesproof.errors import UnsupportedModelError
 from bayesproof.graph import relabelling
 from bayesproof.graph.density import Density
-from bayesproof.graph.variables import Free
+from bayesproof.graph.variables import Free, listed
 from bayesproof.inputs import Array
 
 _MAX_EXACT_GROUP = 5040
@@ -49,8 +49,11 @@ class Folding:
 class _Group:
     elements: list[sparse.csr_array]
     is_exact: bool
-    note: str
-    names: tuple[str, ...]
+    touched: list[Free]
+
+    @property
+    def note(self) -> str:
+        return f"All {len(self.elements)} labellings of {listed(self.touched)} were counted."
 
 
 def _angles(density: Density) -> Array:
@@ -69,18 +72,22 @@ def fold(density: Density, draws: Array) -> Folding:
 
     Turns and relabellings are linear only before a change of coordinates, so where there are any it is undone.
     """
+    group = None
     if density.origin is not None:
         target, unchanged = density.target(draws[0, 0]), density.to_origin(draws)
-        if not len(_angles(density)) and not _find_group(density.origin, density.at_origin, target.rounding, unchanged):
-            return Folding(density, target, draws)
+        if not len(_angles(density)):
+            group = _find_group(density.origin, density.at_origin, target.rounding, unchanged)
+            if group is None:
+                return Folding(density, target, draws)
         density, draws = density.origin, unchanged
     rows = draws.reshape(-1, draws.shape[-1])
-    folded = wrapped = wrap(density, rows)
-    if group := _find_group(
-        density, lambda x: wrapped.target.evaluate(x)[0], wrapped.target.rounding, wrapped.draws(draws)
-    ):
-        folded = fold_group(wrapped, group.elements, rows, group.is_exact, group.note)
-    return Folding(density, folded.target, folded.draws(draws), folded.notes, group.names if group else (), folded.fold)
+    folded = wrap(density, rows)
+    target = folded.target
+    group = group or _find_group(density, lambda x: target.evaluate(x)[0], target.rounding, folded.draws(draws))
+    if group:
+        folded = fold_group(folded, group.elements, rows, group.is_exact, group.note)
+    relabelled = tuple(free.name for free in group.touched) if group else ()
+    return Folding(density, folded.target, folded.draws(draws), folded.notes, relabelled, folded.fold)
 
 
 def _find_group(density: Density, log_density: LogDensity, rounding: float, draws: Array) -> _Group | None:
@@ -113,20 +120,18 @@ def _find_group(density: Density, log_density: LogDensity, rounding: float, draw
         group = generate_group([c.matrix for c in chosen], _MAX_INEXACT_GROUP, len(means))
     if not chosen:
         return None
-    touched = {free for candidate in chosen for free in candidate.touched}
-    names = tuple(sorted(free.name for free in touched))
-    listed = ", ".join(f"`{name}`" for name in names)
+    touched = sorted({free for candidate in chosen for free in candidate.touched}, key=lambda free: free.name)
     is_whole = not any(candidate.is_one_of_many for candidate in chosen)
     if (
         group
         and is_whole
         and not any(relabelling.is_labelled(free, [c.matrix for c in chosen], density) for free in touched)
     ):
-        return _Group(group, not near, f"All {len(group)} labellings of {listed} were counted.", names)
+        return _Group(group, not near, touched)
     if any((distance(c.matrix) > 1.5).any() for c in chosen):
         raise UnsupportedModelError(
-            f"The posterior has more relabellings of {listed} than can be summed, and the chains do not visit them "
-            "all. Fix one labelling with `transform=pm.distributions.transforms.ordered`, or signs with "
+            f"The posterior has more relabellings of {listed(touched)} than can be summed, and the chains do not "
+            "visit them all. Fix one labelling with `transform=pm.distributions.transforms.ordered`, or signs with "
             "positive priors."
         )
     return None

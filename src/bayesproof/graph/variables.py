@@ -1,6 +1,6 @@
 """One random variable of a model: its family, its parameters, its transform and where it starts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -127,3 +127,7 @@ def initial_value(rv: Variable, transform: Any, initval: Any, state: Evaluation)
     unconstrained = np.where(np.isfinite(unconstrained), unconstrained, 0.0)
     state.values[rv] = run(transform.backward(with_dims_of(rv, pt.as_tensor(unconstrained)), *rv.owner.inputs))
     return unconstrained
+
+
+def listed(variables: Iterable[Free]) -> str:
+    return ", ".join(f"`{free.name}`" for free in variables)

@@ -8,6 +8,7 @@ import numpy as np
 import pytensor.tensor as pt
 
 from bayesproof.graph.density import Density
+from bayesproof.graph.variables import listed
 from bayesproof.inputs import Array
 
 MAX_PARAMETERS = 1000
@@ -15,13 +16,13 @@ _WITNESSES = 1000
 _HALVINGS = 64
 
 
-def inside_walls(density: Density, rows: Array) -> Density:
-    """The density between those walls near the draws that lie across one coordinate, if there are any."""
+def inside_walls(density: Density, rows: Array) -> tuple[Density, Array]:
+    """The density between those walls near the draws that lie across one coordinate, and the draws in its terms."""
     if not 0 < rows.shape[1] <= MAX_PARAMETERS or any(f.is_discrete for f in density.free):
-        return density
+        return density, rows
     least, most = rows.min(0), rows.max(0)
     low, high = _walls(density, rows, least, least - most), _walls(density, rows, most, most - least)
-    return _stretched(density, low, high) if np.isfinite([low, high]).any() else density
+    return _stretched(density, low, high, rows) if np.isfinite([low, high]).any() else (density, rows)
 
 
 def _walls(density: Density, rows: Array, edge: Array, reach: Array) -> Array:
@@ -57,7 +58,7 @@ def _walls(density: Density, rows: Array, edge: Array, reach: Array) -> Array:
     return walls
 
 
-def _stretched(density: Density, low: Array, high: Array) -> Density:
+def _stretched(density: Density, low: Array, high: Array, rows: Array) -> tuple[Density, Array]:
     """By a log where there is one wall, and by log odds between two."""
     has_low, has_high = np.isfinite(low), np.isfinite(high)
     anchor = np.where(has_low, low, np.where(has_high, high, 0.0))
@@ -67,10 +68,7 @@ def _stretched(density: Density, low: Array, high: Array) -> Density:
     for free in walled:
         parameter = density.parameters[density.free.index(free)]
         u = new[parameter] = parameter.type()
-        start, sign, span = (
-            density.declared.new_input(x[density.slices[free]].reshape(free.value_shape))
-            for x in (anchor, direction, width)
-        )
+        start, sign, span = density.inputs_for(free, anchor, direction, width)
         one, two = abs(sign), pt.sign(span)
         value = start + sign * pt.exp(one * u) + span * pt.sigmoid(u) + (1 - one - two) * u
         log_jacobian += (one * u + two * (pt.log(span + (1 - two)) - pt.softplus(u) - pt.softplus(-u))).sum()
@@ -81,5 +79,5 @@ def _stretched(density: Density, low: Array, high: Array) -> Density:
         gap = values - anchor
         return np.select([direction != 0, width > 0], [np.log(direction * gap), np.log(gap / (high - values))], values)
 
-    names = ", ".join(f"`{free.name}`" for free in walled)
-    return density.changed(new, old, log_jacobian, inverse, f"The walls that bound {names} were moved to infinity.")
+    note = f"The walls that bound {listed(walled)} were moved to infinity."
+    return density.changed(new, old, log_jacobian, inverse, note), inverse(rows)
