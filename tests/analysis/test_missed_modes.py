@@ -47,6 +47,13 @@ def test_a_wanted_error_is_met_over_all_modes():
     assert_evidence(bp.evidence(model, idata, target_se=3e-6, random_seed=0), truth, max_se=3e-6, truth_error=1e-9)
 
 
+def test_verify_fails_draws_that_lack_a_mode_and_says_so():
+    model, idata, _ = multimodal.in_one_mode(multimodal.beside_a_hierarchy, seed=0)
+    report = bp.verify(model, idata=idata, random_seed=0)
+    assert report.verdict == "fail"
+    assert "at other values of `centre[0]`" in str(report)
+
+
 def far_apart(spread=0.1):
     """Chains start within 1 of the initial value, and so never see the mode at 50."""
     return model_of(

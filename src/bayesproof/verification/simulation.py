@@ -70,9 +70,13 @@ class Simulation:
     def _bridge(self, draws: integration.Draws) -> Evidence | None:
         for options in (_OPTIONS, Options()):
             try:
-                return integration.bridge_draws(draws, options, self.rng).evidence
+                found = integration.bridge_draws(draws, options, self.rng).evidence
             except UnreliableEstimateError as error:
                 doubt = f"The bridge gave no estimate. {error}"
+                continue
+            if "missed_mass" in found.diagnostics:
+                self.notes.append(found.notes[-1])
+            return found
         self.doubts.append(doubt)
         return None
 
