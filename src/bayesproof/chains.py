@@ -34,9 +34,8 @@ def _variances(halves: Array) -> tuple[Array, Array]:
     return within, within * (n - 1) / n + halves.mean(-1).var(-1, ddof=1)
 
 
-def _ess(halves: Array) -> Array:
+def _ess(halves: Array, within: Array, pooled: Array) -> Array:
     _, chains, n = halves.shape
-    within, pooled = _variances(halves)
     length = fft.next_fast_len(2 * n, real=True)
     spectrum = fft.rfft(halves - halves.mean(-1, keepdims=True), length)
     autocovariance = fft.irfft((spectrum.real**2 + spectrum.imag**2).mean(1), length)[:, : n - n % 2] / n
@@ -50,7 +49,7 @@ def _ess(halves: Array) -> Array:
 
 def ess(draws: Array) -> Array:
     """Effective sample size for the mean of each column."""
-    return np.concatenate(_by_block(_ess, draws)).reshape(draws.shape[2:])
+    return np.concatenate(_by_block(lambda halves: _ess(halves, *_variances(halves)), draws)).reshape(draws.shape[2:])
 
 
 def mcse(draws: Array) -> Array:
@@ -58,8 +57,7 @@ def mcse(draws: Array) -> Array:
     return draws.std((0, 1), ddof=1) / np.sqrt(ess(draws))
 
 
-def _rhat(halves: Array) -> Array:
-    within, pooled = _variances(halves)
+def _rhat(within: Array, pooled: Array) -> Array:
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.where(pooled > 0, np.sqrt(pooled / within), 1.0)
 
@@ -93,7 +91,8 @@ class Mixing:
     def of(cls, draws: Array) -> "Mixing":
         def measure(halves: Array) -> Array:
             bounded = Winsoriser.fit(halves.T)(halves.T).T
-            return np.array([np.maximum(_rhat(bounded), _rhat(np.abs(bounded))), _ess(bounded)])
+            location, spread = _variances(bounded), _variances(np.abs(bounded))
+            return np.array([np.maximum(_rhat(*location), _rhat(*spread)), _ess(bounded, *location)])
 
         return cls(*np.hstack(_by_block(measure, draws)))
 

@@ -21,6 +21,7 @@ from bayesproof.display import progress
 from bayesproof.errors import BadDrawsError, InputError, UnreliableEstimateError
 from bayesproof.inputs import Array
 from bayesproof.results import Evidence
+from bayesproof.threads import in_threads
 
 PROPOSALS = ("auto", "normal", "warp3")
 MAX_PARAMETERS = 20_000
@@ -100,13 +101,13 @@ class Run:
         rows = np.arange(chain_count * length).reshape(chain_count, length)
         cut = length // 2 if self.is_classic else length - max(length // 4, min(length // 2, 20))
         fitting = rows[:, :cut].ravel()[:: 1 + chain_count * cut // _MAX_FITTED_DRAWS]
-        held_out = sample[rows[:, cut:].ravel()]
+        fitted, held_out = in_threads(sample.__getitem__, [fitting, rows[:, cut:].ravel()])
         if self.is_classic:
-            self.flow = fit_normal(sample[fitting])
+            self.flow = fit_normal(fitted)
             self.draws = self.flow.pull(held_out)
         else:
             allowed = _FITTING_SHARE * max(self.whole_budget - spent, 0.4 * self.whole_budget)
-            self.flow, self.draws, fitting_cost = fit_proposal(sample[fitting], held_out, allowed, target.cost)
+            self.flow, self.draws, fitting_cost = fit_proposal(fitted, held_out, allowed, target.cost)
             spent += fitting_cost
         self.budget = max(self.whole_budget - spent, _LEAST_BRIDGING * self.whole_budget)
         self.chain_count = chain_count

@@ -151,7 +151,7 @@ class Density:
         return evaluate_rows([self.log_jacobian], self.declared.given, self.split(rows))[0]
 
     def from_model(self, rows: Array) -> Array:
-        return self.from_values(rows[:, self.columns])
+        return self.from_values(rows.take(self.columns, axis=1))
 
     @property
     def start(self) -> Array:

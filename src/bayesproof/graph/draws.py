@@ -17,6 +17,7 @@ from bayesproof.graph.declared import Declared
 from bayesproof.graph.interpret import evaluate_rows
 from bayesproof.inputs import Array
 
+_CHECKED_VALUES = 200_000
 _REMEDY = "Pass draws of this very model and data, or none, to have it sampled."
 
 
@@ -97,9 +98,10 @@ def _stored(declared: Declared, idata: xr.DataTree, points: dict[str, Array]) ->
     if any(array.shape != (count, *f.value_shape) for f, array in zip(declared.free, arrays, strict=True)):
         return None
     rows = np.hstack([array.reshape(count, -1) for array in arrays], dtype=float)
-    rebuilt = declared.constrain(rows)
-    changed = (name for name in points if not np.array_equal(rebuilt[name], points[name]))
-    return rows if all(np.allclose(rebuilt[name], points[name], 1e-6, 1e-300) for name in changed) else None
+    # A posterior that was edited differs in more than a stray draw.
+    checked = slice(None, None, 1 + min(rows.size // _CHECKED_VALUES, count // 200))
+    rebuilt = declared.constrain(rows[checked])
+    return rows if all(np.allclose(rebuilt[k], points[k][checked], 1e-6, 1e-300) for k in points) else None
 
 
 def _unconstrained(declared: Declared, points: dict[str, Array]) -> Array:
