@@ -137,12 +137,12 @@ def refusals(fits=300):
     )
 
 
-def modes(seeds=20):
+def modes(seeds=range(1000, 1010)):
     """Every chain starts in one mode, as happens by chance to one fit in eight where there are two."""
     outcomes = Counter()
     for declare in multimodal.MODELS:
         own = Counter()
-        for seed in range(seeds):
+        for seed in seeds:
             model, idata, truth = multimodal.in_one_mode(declare, seed)
             try:
                 found = bp.evidence(model, idata, random_seed=seed, **QUIET)

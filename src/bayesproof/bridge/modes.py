@@ -7,6 +7,7 @@ weighs what it finds by importance sampling, so it does not invent mass.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import takewhile
 
 import numpy as np
 from scipy import special
@@ -59,10 +60,14 @@ class Extent:
     high: Array
 
     @classmethod
-    def of(cls, rows: Array) -> "Extent":
+    def of(cls, rows: Array, proposal: Flow | None = None) -> "Extent":
+        """With many parameters, correlations are not fitted. They are taken from the `proposal`, if it has them."""
         rows = rows[:: 1 + len(rows) // 12_001]
+        linear = tuple(takewhile(_is_linear, proposal.layers if proposal else ()))
         if rows.shape[1] <= min(_MAX_DENSE, len(rows) / 10):
             normal = affine.fit_normal(Sample.unevaluated(rows))
+        elif len(linear) > 1:
+            normal, rows = Flow(linear), rows[:: 1 + len(rows) // 500]
         else:
             normal = Flow((affine.fit_diagonal(Sample.unevaluated(rows[:: 1 + len(rows) // 500])),))
             rows = np.array([rows.min(0), rows.max(0)])
@@ -74,6 +79,10 @@ class Extent:
 
     def holds_standard(self, z: Array) -> Array:
         return ((self.low <= z) & (z <= self.high)).all(1)
+
+
+def _is_linear(layer: Layer) -> bool:
+    return isinstance(layer, affine.Diagonal | affine.Dense)
 
 
 def _forgiving(target: Target) -> Target:
@@ -97,7 +106,7 @@ class Search:
     def __init__(self, run: Run, log_evidence: float, rows: Array, far: Far) -> None:
         self.target, self.rng, self._far = _forgiving(run.target), run.rng, far
         self._proposal, self._is_unseen = run.flow, partial(run.is_unseen, log_evidence)
-        self.home, self.d = Extent.of(rows), rows.shape[1]
+        self.home, self.d = Extent.of(rows, run.flow), rows.shape[1]
         self.modes: list[Mode] = []
         #: Points of the known modes, from which the starts stray.
         self._bases = self._draws = rows[:: 1 + len(rows) // 64]

@@ -141,7 +141,7 @@ def _sample_modes(search: Search, draws: Array, visited: Evidence) -> tuple[list
     """The heavy modes with their draws, the chains' own first; and the rough log masses of the rest."""
     modes = sorted(search.modes, key=lambda mode: -mode.log_mass)
     matters = _shares(modes, visited)[::-1].cumsum()[::-1] > _NEGLIGIBLE * visited.se
-    sampled, rough = [_Sampled(draws, search.home, visited.log_evidence)], []
+    sampled, rough = [_Sampled(draws, Extent.of(draws.reshape(-1, search.d)), visited.log_evidence)], []
     for mode, is_heavy in zip(modes, matters, strict=True):
         if any(one.extent.holds(mode.flow.centre(search.d))[0] for one in sampled[1:]):
             continue
