@@ -47,6 +47,14 @@ def test_layers_against_finite_differences(fit, target):
     np.testing.assert_allclose(pullback(np.tile(slope, (6, 1))), jacobian @ slope + change, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_radial_layer_keeps_the_origin():
+    sample = as_sample(heavy)
+    layer, origin = radial.fit_radial(sample), np.zeros((1, sample.x.shape[1]))
+    assert np.array_equal(layer.push(origin)[0], origin)
+    assert np.array_equal(layer.invert(origin), origin)
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_a_marginal_covers_the_tail_past_the_value_where_a_chain_stuck(seed):
     rng = np.random.default_rng(seed)

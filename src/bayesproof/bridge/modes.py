@@ -226,5 +226,7 @@ class Search:
 
     def _is_new(self, mode: Mode) -> bool:
         """Two climbs that stopped short on a curved ridge can lead to one peak."""
-        peak = mode.flow.centre(self.d)
-        return all(other.log_density(peak)[0] < mode.log_density(peak)[0] - 1 for other in self.modes)
+        # Not at the peak itself, where a radial layer's density has no bound.
+        points = mode.flow.push(self.rng.standard_normal((16, self.d)))[0]
+        own = mode.log_density(points)
+        return all(np.median(own - other.log_density(points)) > 1 for other in self.modes)

@@ -12,6 +12,11 @@ from bayesproof.bridge.target import Sample
 from bayesproof.inputs import Array
 
 
+def _squared_radius(rows: Array) -> Array:
+    """Kept above zero, so that the origin maps to itself."""
+    return np.maximum(np.vecdot(rows, rows), 1e-16)[:, None]
+
+
 @dataclass(frozen=True)
 class Radial(Layer):
     """Both splines map a normal score to a log radius: that of a standard normal, and that of the posterior."""
@@ -26,7 +31,7 @@ class Radial(Layer):
         return 120 + 3.0 * self.dimension
 
     def push(self, z: Array) -> tuple[Array, Array, Pullback]:
-        squares = np.vecdot(z, z)[:, None]
+        squares = _squared_radius(z)
         inner = np.log(squares) / 2
         score = self.normal.invert(inner)
         _, log_inner_slope, pull_inner = self.normal.push(score)
@@ -43,13 +48,13 @@ class Radial(Layer):
         return x, self.dimension * (outer - inner)[:, 0] + log_outer_slope - log_inner_slope, pullback
 
     def invert(self, x: Array) -> Array:
-        outer = np.log(np.vecdot(x, x))[:, None] / 2
+        outer = np.log(_squared_radius(x)) / 2
         return x * np.exp(self.normal.push(self.fitted.invert(outer))[0] - outer)
 
 
 def fit_radial(sample: Sample) -> Radial | None:
     d = sample.x.shape[1]
-    squares = np.vecdot(sample.x, sample.x)[:, None]
+    squares = _squared_radius(sample.x)
     # A standard normal's squared radius has variance 2d.
     if d < 3 or 0.8 < squares.var() / (2 * d) < 1.25:
         return None
