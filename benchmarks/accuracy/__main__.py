@@ -27,6 +27,7 @@ def main():
     parser.add_argument(
         "--bias", action="store_true", help=f"run bayesproof alone on {bias.SEEDS} seeds, and test for bias"
     )
+    parser.add_argument("--first-seed", type=int, default=0, help="with --bias, to repeat the study on other seeds")
     options = parser.parse_args()
     names, seeds = (
         options.cases or (QUICK if options.quick else list(CASES)),
@@ -35,7 +36,7 @@ def main():
     if options.fresh:
         shutil.rmtree(runs.OUT, ignore_errors=True)
     if options.bias:
-        print(bias.study(names))
+        print(bias.study(names, options.first_seed))
         return
     for name in names:
         print(name, flush=True)

@@ -5,19 +5,16 @@ import pandas as pd
 from scipy import stats
 
 from benchmarks.accuracy.cases import CASES
-from benchmarks.accuracy.runs import OUT, read, run_ours
+from benchmarks.accuracy.runs import OUT, run_ours
 from benchmarks.tables import markdown
 
 SEEDS = 200
-#: A case with |z| over 2 gets this many new seeds. A real bias of that size would show more clearly in them.
-_NEW_SEEDS = 400
 _LEVEL = 0.05
 _FORMATS = {"RMSE": ".1e", "Mean error": ".1e", "Bias z": ".1f", "Within 2 se": ".1%", "Worst, in se": ".1f"}
 
 
-def _summary(name, first, count):
-    run_ours(name, first + count)
-    runs = pd.DataFrame(read(name, "bayesproof")[first : first + count])
+def _summary(name, first):
+    runs = pd.DataFrame(run_ours(name, SEEDS, first))
     given = runs[runs["refusal"].isna()]
     error = given["error"]
     return {
@@ -44,9 +41,8 @@ def _table(rows):
     return markdown([{key: format(value, _FORMATS.get(key, "")) for key, value in row.items()} for row in rows])
 
 
-def study(names):
-    rows = [_summary(name, 0, SEEDS) for name in names]
-    again = [_summary(name, SEEDS, _NEW_SEEDS) for name, row in zip(names, rows, strict=True) if abs(row["Bias z"]) > 2]
+def study(names, first):
+    rows = [_summary(name, first) for name in names]
     table = pd.DataFrame(rows)
     tests = [
         {
@@ -59,6 +55,6 @@ def study(names):
     ]
     covered = np.average(table["Within 2 se"], weights=table["Runs"] - table["Refused"])
     parts = [_table(rows), f"The truth is within 2 se in {covered:.1%} of these runs.", markdown(tests)]
-    text = "\n\n".join(parts + (["The cases with z beyond ±2, on new seeds:", _table(again)] if again else []))
+    text = "\n\n".join(parts)
     (OUT / "bias.md").write_text(text + "\n", encoding="utf-8")
     return text

@@ -70,9 +70,15 @@ def _record(name, method, **row):
         file.write(json.dumps(row) + "\n")
 
 
-def run_ours(name, seeds, method="bayesproof"):
-    if len(read(name, method)) >= seeds:
-        return
+def run_ours(name, seeds, first=0):
+    """A row for each of that many seeds, counting from `first`."""
+    method = f"bayesproof from {first}" if first else "bayesproof"
+    if len(read(name, method)) < seeds:
+        _run_ours(name, method, range(first + len(read(name, method)), first + seeds))
+    return read(name, method)[:seeds]
+
+
+def _run_ours(name, method, seeds):
     problem = Problem(name)
     options = {
         "method": "bridge",
@@ -82,7 +88,7 @@ def run_ours(name, seeds, method="bayesproof"):
     started = time.perf_counter()
     problem.log_density(problem.declared.start)
     compilation = time.perf_counter() - started
-    for seed in range(len(read(name, method)), seeds):
+    for seed in seeds:
         started = time.perf_counter()
         idata = problem.sample(seed)
         sampled, refusal = time.perf_counter(), None
@@ -101,6 +107,7 @@ def run_ours(name, seeds, method="bayesproof"):
             compilation=compilation,
             size=problem.size,
             proposal=evidence and evidence.diagnostics["proposal"],
+            missed_mass=evidence and evidence.diagnostics.get("missed_mass"),
         )
 
 
