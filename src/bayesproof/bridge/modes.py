@@ -24,6 +24,8 @@ _MIN_STARTS, _MAX_STARTS = 8, 256
 _USUAL_STEPS, _MAX_STEPS = 20, 60
 _MAX_PEAKS = 4
 _WEIGHING_POINTS = 128
+#: Nats below the evidence, past which a mode's mass is not worth weighing again.
+_TRIFLING = 14
 _DIFFERENCE_STEP = 0.2
 _MAX_ROUNDING = 0.1
 #: Where there is one missed mode there may be many, so a thorough search has this many times the starts and peaks.
@@ -105,7 +107,8 @@ class Search:
 
     def __init__(self, run: Run, log_evidence: float, rows: Array, far: Far) -> None:
         self.target, self.rng, self._far = _forgiving(run.target), run.rng, far
-        self._proposal, self._is_unseen = run.flow, partial(run.is_unseen, log_evidence)
+        self._proposal, self._log_evidence = run.flow, log_evidence
+        self._is_unseen = partial(run.is_unseen, log_evidence)
         self.home, self.d = Extent.of(rows, run.flow), rows.shape[1]
         self.modes: list[Mode] = []
         #: Points of the known modes, from which the starts stray.
@@ -207,12 +210,23 @@ class Search:
         moved = Flow((affine.Diagonal(shift, np.ones(self.d)), *self._proposal.layers))
         noise = self.rng.standard_normal((_WEIGHING_POINTS, self.d))
         flows = Flow((*self.home.normal.layers, self._shape(peak))), moved
-        log_ratios = np.array([flow.evaluate(self.target, noise).log_ratio for flow in flows])
-        log_ratios[~np.isfinite(log_ratios)] = -np.inf
+        log_ratios = np.array([self._log_ratios(flow, noise) for flow in flows])
         # The mean log ratio measures the fit. It is bounded, or one point behind a wall would decide.
         best = np.maximum(log_ratios, log_ratios.max() - 20).mean(1).argmax()
-        counted = log_ratios[best, self._is_missed(flows[best].push(noise)[0], log_ratios[best] > -np.inf)]
-        return Mode(flows[best], float(special.logsumexp(counted) - np.log(len(noise)))) if len(counted) else None
+        log_mass = self._missed_log_mass(flows[best], noise, log_ratios[best])
+        if log_mass > self._log_evidence - _TRIFLING:
+            # One lucky point in the tail of the draws' own mode can pass for another mode, but seldom twice.
+            noise = self.rng.standard_normal((4 * _WEIGHING_POINTS, self.d))
+            log_mass = min(log_mass, self._missed_log_mass(flows[best], noise, self._log_ratios(flows[best], noise)))
+        return Mode(flows[best], log_mass) if log_mass > -np.inf else None
+
+    def _log_ratios(self, flow: Flow, noise: Array) -> Array:
+        log_ratios = flow.evaluate(self.target, noise).log_ratio
+        return np.where(np.isfinite(log_ratios), log_ratios, -np.inf)
+
+    def _missed_log_mass(self, flow: Flow, noise: Array, log_ratios: Array) -> float:
+        is_missed = self._is_missed(flow.push(noise)[0], log_ratios > -np.inf)
+        return float(special.logsumexp(np.where(is_missed, log_ratios, -np.inf)) - np.log(len(noise)))
 
     def _shape(self, peak: Array) -> Layer:
         if self.d <= _MAX_DENSE and (found := ascent.laplace(self._slopes, peak, iterations=8)):
