@@ -1,7 +1,9 @@
 """Posteriors with modes that are not relabellings of each other, and draws that stay in one of them.
 
-Each function declares a model on new data. It returns the log evidence, by a grid, and a point of one mode.
+Each function declares a model on new data. It returns the log evidence, by a grid or a sum, and a point of one mode.
 """
+
+from itertools import product
 
 import numpy as np
 import pymc as pm
@@ -171,6 +173,22 @@ def moving_average(rng):
     return special.logsumexp(terms) + step, {"theta": 0.2, "variance": 1}
 
 
+def spike_and_slab(rng):
+    """The spike lies among the draws, and is too narrow for any chain to enter."""
+    y = rng.normal(1.5, 0.5)
+    pm.Normal("y", pm.NormalMixture("effect", [0.5, 0.5], 0, [1e-5, 3]), 1, observed=y)
+    return np.log(stats.norm.pdf(y, 0, np.hypot(1, [1e-5, 3])).mean()), {"effect": 2}
+
+
+def spikes_within_spikes(rng):
+    x = rng.normal(size=(40, 3))
+    y = x @ [1, 0.4, 0] + rng.normal(size=40)
+    pm.Normal("y", x @ pm.NormalMixture("slope", [0.5, 0.5], 0, [1e-4, 2], shape=3), 1, observed=y)
+    covariances = [np.eye(40) + x * np.square(sds) @ x.T for sds in product([1e-4, 2], repeat=3)]
+    each = [stats.multivariate_normal.logpdf(y, cov=covariance) for covariance in covariances]
+    return special.logsumexp(each) - np.log(8), {"slope": [1, 0.4, 0.2]}
+
+
 MODELS = [
     amplitude_and_phase,
     amplitude_and_angle,
@@ -187,6 +205,8 @@ MODELS = [
     two_beacons,
     either_peak,
     moving_average,
+    spike_and_slab,
+    spikes_within_spikes,
 ]
 
 

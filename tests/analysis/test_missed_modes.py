@@ -12,7 +12,7 @@ from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
 from bayesproof.graph.predictive import scattered
 from tests import multimodal
-from tests.helpers import assert_evidence, model_of
+from tests.helpers import assert_evidence, model_of, tree
 
 
 @pytest.mark.parametrize("declare", multimodal.MODELS)
@@ -40,6 +40,37 @@ def test_a_mixture_that_can_collapse_onto_ties_is_refused():
     with pytest.raises(bp.BadDrawsError, match=r"values of `sd.*tied data"):
         fit(lambda: pm.HalfNormal("sd", 2, shape=2))
     assert fit(lambda: pm.InverseGamma("sd", 3, 2, shape=2)).se < 0.01
+
+
+def test_quadrature_does_not_step_over_a_spike():
+    def declare():
+        pm.Normal("y", pm.NormalMixture("effect", [0.5, 0.5], 0, [1e-5, 3], shape=2), 1, observed=[3, 3.5])
+
+    with pytest.raises(bp.UnreliableEstimateError, match="too irregular"):
+        bp.evidence(model_of(declare), method="quadrature")
+
+
+@pytest.mark.parametrize("spread", [0, 0.02])
+def test_a_stuck_chain_is_not_taken_for_a_mode(spread):
+    model = model_of(lambda: pm.Normal("y", pm.Laplace("x", 0, 1, shape=9), 1, observed=np.zeros(9)))
+    draws = bp.sample(model, random_seed=0)["posterior"]["x"].values.copy()
+    draws[0, 400:] = draws[0, 400] + spread * draws[1, 400:]
+    with pytest.raises(bp.BadDrawsError, match="a chain stays"):
+        bp.evidence(model, tree(x=draws), random_seed=0)
+
+
+@pytest.mark.filterwarnings("ignore::bayesproof.ConvergenceWarning")
+def test_a_lucky_point_in_a_tail_is_not_taken_for_a_mode():
+    y = np.random.default_rng(2024).normal(size=20) + np.r_[[4, -3, 5], np.zeros(17)]
+
+    def horseshoe():
+        tau, local = pm.HalfNormal("tau", 0.5), pm.HalfStudentT("local", 3, 1, shape=20)
+        pm.Normal("y", pm.Normal("z", shape=20) * local * tau, 1, observed=y)
+
+    model = model_of(horseshoe)
+    # With this seed, one point gives a quarter of the mass to a peak in the tail.
+    idata = bp.sample(model, retry=False, random_seed=9105)
+    assert "missed_mass" not in bp.evidence(model, idata, random_seed=9105).diagnostics
 
 
 def test_a_wanted_error_is_met_over_all_modes():
@@ -99,3 +130,12 @@ def test_starts_are_spread_as_the_prior_is():
     assert stats.kstest(np.exp(log_scale), stats.gamma(3).cdf).pvalue > 1e-3
     assert stats.kstest(((np.array(effects) - 100) / np.exp(log_scale)).ravel(), "norm").pvalue > 1e-3
     assert not anything.any()
+
+
+@pytest.mark.parametrize(
+    "components", [lambda: pm.Normal.dist([0, 50], [1, 2]), lambda: [pm.Normal.dist(0, 1), pm.Normal.dist(50, 2)]]
+)
+def test_starts_come_evenly_from_the_components_of_a_mixture(components):
+    density = Density.of(Declared(model_of(lambda: pm.Mixture("x", [0.99, 0.01], components(), shape=3))))
+    starts = scattered(density, np.random.default_rng(0), 1000).ravel()
+    assert stats.kstest(starts, lambda x: stats.norm.cdf(x[:, None], [0, 50], [1, 2]).mean(1)).pvalue > 1e-3

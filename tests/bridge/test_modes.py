@@ -52,6 +52,14 @@ def test_a_mode_with_other_correlations_is_counted():
     assert_evidence(evidence, np.log(2), max_se=1e-3)
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_a_spike_that_only_the_proposal_meets_is_counted(seed):
+    def log_density(x):
+        return np.logaddexp(stats.norm.logpdf(x[:, 0]), np.log(0.03) + stats.norm.logpdf(x[:, 0], 1.3, 1e-4))
+
+    assert_evidence(estimate(log_density, normal_draws(1), random_seed=seed), np.log(1.03), max_se=5e-3)
+
+
 def test_endless_modes_are_refused():
     with pytest.raises(bp.BadDrawsError, match=r"other values of `x\[0\]`, and there are more such modes"):
         estimate(lambda x: 400 * np.cos(x[:, 0] / 20), normal_draws(1), random_seed=0)

@@ -82,9 +82,9 @@ def by_quadrature(density: Density, target_se: float | None) -> tuple[Integral, 
         raise InputError(f'`{unsummed[0]}` is discrete, with too many values to sum. Use method="bridge".')
     density, rng = prepared(density), np.random.default_rng(0)
     near = density.starts(rng, 8)
-    starts = np.vstack(
-        [near, near.mean(0) + np.geomspace(2, 100, 24)[:, None] * rng.standard_normal((24, near.shape[1]))]
-    )
+    far = near.mean(0) + np.geomspace(2, 100, 24)[:, None] * rng.standard_normal((24, near.shape[1]))
+    from_prior = scattered(density, rng, 8)
+    starts = np.vstack([near, far, from_prior[np.isfinite(from_prior).all(1)]])
     folded = symmetry.wrap(density, near)
     starts = folded.fold(starts)
     with _naming_terms(density):

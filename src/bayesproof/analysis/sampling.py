@@ -13,7 +13,7 @@ import xarray as xr
 from scipy import special
 
 from bayesproof import chains, inputs
-from bayesproof.errors import ConvergenceWarning, InputError, UnsupportedModelError
+from bayesproof.errors import BadDrawsError, ConvergenceWarning, InputError, UnsupportedModelError
 from bayesproof.graph import coordinates, symmetry
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
@@ -173,8 +173,8 @@ class Run:
         """Chains that differ only by their labelling are as good as they can be."""
         names = self.density.names
         fault = _fault(self.draws, names, None)
-        # Too many labellings rule out an evidence, but not another attempt at sampling.
-        with suppress(UnsupportedModelError):
+        # Draws that cannot be folded rule out an evidence, but not another attempt at sampling.
+        with suppress(UnsupportedModelError, BadDrawsError):
             return fault and _fault(self.folded.draws, names, None)
         return fault
 

@@ -12,7 +12,7 @@ type Surface = Callable[[Array], tuple[Array, Array | None]]
 
 _MEMORY = 5
 _LEAST_GAIN = 1e-5
-_VALLEY_DEPTH = 0.5
+_VALLEY_DEPTH, _SPIKE_HEIGHT = 0.5, 2.0
 
 
 @np.errstate(all="ignore")
@@ -76,11 +76,18 @@ def _direction(history: deque[tuple[Array, Array, Array]], slope: Array, scale: 
     return direction
 
 
+@np.errstate(invalid="ignore")
 def across_valley(surface: Surface, points: Array, peak: Array, stops: int) -> Array:
-    """For each point, whether the straight way to `peak` dips below both of its ends at one of that many stops."""
+    """For each point, whether the straight way to `peak` dips below both of its ends at one of that many stops.
+
+    A spike on the slope of a wider mode has a valley too narrow for that. It shows by standing above the slope's line.
+    """
     paths = np.linspace(points, peak, stops + 2)
     heights = surface(paths.reshape(-1, len(peak)))[0].reshape(paths.shape[:2])
-    return ~(heights[1:-1].min(0) >= np.minimum(heights[0], heights[-1]) - _VALLEY_DEPTH)
+    dips = ~(heights[1:-1].min(0) >= np.minimum(heights[0], heights[-1]) - _VALLEY_DEPTH)
+    bends = np.diff(heights, 2, axis=0)
+    # From far out in a heavy tail its peak looks like a spike too, but the way there bends before the last stop.
+    return dips | (bends[0] > _SPIKE_HEIGHT) | ((bends[-1] > _SPIKE_HEIGHT) & (bends[-2] < 0.1))
 
 
 def widths(surface: Surface, peak: Array, axes: Array, lengths: Array) -> Array:

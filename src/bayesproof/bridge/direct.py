@@ -21,6 +21,8 @@ class Batch:
     #: The share of `sizes` at which the density was NaN or +inf, and the most central such point.
     invalid: float = 0.0
     invalid_point: Array | None = None
+    #: The z that has the largest ratio.
+    strongest: Array | None = None
 
 
 class Direct:
@@ -100,4 +102,4 @@ class Direct:
         worst = int(np.where(lost > 0, log_normal, -np.inf).argmax())
         point = self.flow.push(z[[worst]] * (1 if invalid[worst] else -1))[0][0] if lost.any() else None
         by_replicate = (log_density - log_base).reshape(REPLICATES, -1), sizes.reshape(REPLICATES, -1).sum(1)
-        return Batch(*by_replicate, float(lost.sum()), point)
+        return Batch(*by_replicate, float(lost.sum()), point, z[by_replicate[0].argmax()].copy())

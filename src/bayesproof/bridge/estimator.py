@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from heapq import nlargest
 from itertools import batched
 from typing import Any
 
@@ -44,6 +45,7 @@ _USABLE_SE, _EXTRA_EFFORT = 0.05, 4
 _MIN_EFFECTIVE_TERMS = 25
 _MAX_SE = 0.3
 _MAX_FITTED_DRAWS = 20_000
+_KEPT_STRONGEST = 4
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,7 @@ class Run:
         self.chain_count = chain_count
         self.fitted_count = len(fitting)
         self.evaluations = len(sample.x)
+        self._strongest: list[tuple[float, Array]] = []
         base = None if self.is_classic else Base(self.draws, rng)
         self.direct = Direct(target, self.flow, sample.x, rng, options.proposal != "normal", base)
         self._begin(self.direct, self.draws)
@@ -137,6 +140,9 @@ class Run:
             self.evaluations += batch.log_ratios.size * self.source.evaluations_per_point
             self.invalid += batch.invalid
             self.invalid_point = batch.invalid_point if self.invalid_point is None else self.invalid_point
+            if batch.strongest is not None:
+                found = [*self._strongest, (batch.log_ratios.max(), batch.strongest)]
+                self._strongest = nlargest(_KEPT_STRONGEST, found, key=lambda pair: pair[0])
         self.units = total_units
         # Draws would have been expected in that much of the proposal.
         if not self.is_classic and self.invalid / self.tally.sizes.sum() > 0.1 / self.fitted_count:
@@ -223,6 +229,12 @@ class Run:
         """Where ratios are too large for the proposal's side to count, and larger than any on the draws' side."""
         cap = log_evidence + np.log(self.tally.points / self.effective_draws)
         return ~(self.direct.log_ratio(x, with_scouts) <= max(cap, self.direct.largest_ratio))
+
+    def unseen_points(self, log_evidence: float) -> Array:
+        """A few proposal points, if any, that fell on mass which neither side counts."""
+        z = np.array([point for _, point in self._strongest])
+        x = self.flow.push(np.vstack([z, -z]))[0]
+        return x[self.is_unseen(log_evidence, x, with_scouts=True) & np.isfinite(x).all(1)]
 
     def _record(self, result: solver.Bridge) -> Evidence:
         low, high = np.quantile(self.held_out - result.log_evidence, [0.01, 0.99])

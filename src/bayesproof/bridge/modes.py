@@ -26,6 +26,8 @@ _MAX_PEAKS = 4
 _WEIGHING_POINTS = 128
 #: Nats below the evidence, past which a mode's mass is not worth weighing again.
 _TRIFLING = 14
+#: A fit that finds this many nats less mass than another has overlooked the mode.
+_OVERLOOKED = 5
 _DIFFERENCE_STEP = 0.2
 _MAX_ROUNDING = 0.1
 #: Where there is one missed mode there may be many, so a thorough search has this many times the starts and peaks.
@@ -51,6 +53,11 @@ class Mode:
     def log_density(self, x: Array) -> Array:
         """Of the flow, scaled to the mode's mass."""
         return self.log_mass - self.flow.pull(Sample.unevaluated(x)).log_ratio
+
+    def excess_over(self, other: "Mode", d: int, rng: np.random.Generator) -> float:
+        """How much higher it is at its own typical points. At its peak, a radial layer's density has no bound."""
+        points = self.flow.push(rng.standard_normal((16, d)))[0]
+        return float(np.median(self.log_density(points) - other.log_density(points)))
 
 
 @dataclass(frozen=True)
@@ -116,6 +123,8 @@ class Search:
         sample = self.home.normal.pull(self.target.sample(self._draws))
         self._floor, self._has_gradient = sample.log_density.min(), sample.score is not None and sample.is_finite
         self._peaks: list[Array] = []
+        with np.errstate(all="ignore"):
+            self._clues = self.home.normal.invert(run.unseen_points(log_evidence))
 
     @np.errstate(all="ignore")
     def run(self, budget: float, thorough: bool) -> list[Mode]:
@@ -129,10 +138,14 @@ class Search:
         ends, heights = ascent.climb(
             self._slopes, starts, steps, lambda z, h: self.home.holds_standard(z) & (h >= self._floor)
         )
+        if len(self._clues) and not thorough:
+            # These may be on the side of a spike among the draws, so they climb to the top.
+            tops, top_heights = ascent.climb(self._slopes, self._clues, steps)
+            ends, heights = np.vstack([ends, tops]), np.append(heights, top_heights)
         # A wide mode can be lower than the draws and still outweigh them.
         is_high = (heights > self._floor - 20 - 2 * min(self.d, _MAX_DENSE)) & (heights < np.inf)
         # The scouts' density is infinite at a centre, and so says nothing of the mass around one.
-        kept = np.flatnonzero(self._is_missed(self.home.normal.push(ends)[0], is_high, with_scouts=False))
+        kept = np.flatnonzero(self.is_missed(self.home.normal.push(ends)[0], is_high, with_scouts=False))
         if len(kept) and not self._peaks:
             # The peak of a hierarchical posterior can lie far from all of its draws.
             own = ascent.climb(self._slopes, self.home.normal.invert(self._draws[[0, -1]]), steps)[0]
@@ -152,8 +165,8 @@ class Search:
         peak = max(self.modes, key=lambda mode: mode.log_mass).flow.centre(self.d)
         return self.target.names[int(np.abs(self.home.normal.layers[0].invert(peak)).argmax())]
 
-    def _is_missed(self, x: Array, among: Array, with_scouts: bool = True) -> Array:
-        missed = among & ~self.home.holds(x)
+    def is_missed(self, x: Array, among: Array, with_scouts: bool = True) -> Array:
+        missed = among.copy()
         if missed.any():
             missed[missed] = self._is_unseen(x[missed], with_scouts)
         return missed
@@ -210,23 +223,28 @@ class Search:
         moved = Flow((affine.Diagonal(shift, np.ones(self.d)), *self._proposal.layers))
         noise = self.rng.standard_normal((_WEIGHING_POINTS, self.d))
         flows = Flow((*self.home.normal.layers, self._shape(peak))), moved
-        log_ratios = np.array([self._log_ratios(flow, noise) for flow in flows])
-        # The mean log ratio measures the fit. It is bounded, or one point behind a wall would decide.
-        best = np.maximum(log_ratios, log_ratios.max() - 20).mean(1).argmax()
-        log_mass = self._missed_log_mass(flows[best], noise, log_ratios[best])
+        log_masses, fits = np.array([self._weigh(flow, noise) for flow in flows]).T
+        # The moved proposal fits well around a spike too, but does not see it.
+        best = np.where(log_masses >= log_masses.max() - _OVERLOOKED, fits, -np.inf).argmax()
+        log_mass = float(log_masses[best])
         if log_mass > self._log_evidence - _TRIFLING:
             # One lucky point in the tail of the draws' own mode can pass for another mode, but seldom twice.
             noise = self.rng.standard_normal((4 * _WEIGHING_POINTS, self.d))
-            log_mass = min(log_mass, self._missed_log_mass(flows[best], noise, self._log_ratios(flows[best], noise)))
+            log_mass = min(log_mass, self._weigh(flows[best], noise)[0])
         return Mode(flows[best], log_mass) if log_mass > -np.inf else None
 
-    def _log_ratios(self, flow: Flow, noise: Array) -> Array:
-        log_ratios = flow.evaluate(self.target, noise).log_ratio
-        return np.where(np.isfinite(log_ratios), log_ratios, -np.inf)
-
-    def _missed_log_mass(self, flow: Flow, noise: Array, log_ratios: Array) -> float:
-        is_missed = self._is_missed(flow.push(noise)[0], log_ratios > -np.inf)
-        return float(special.logsumexp(np.where(is_missed, log_ratios, -np.inf)) - np.log(len(noise)))
+    def _weigh(self, flow: Flow, noise: Array) -> tuple[float, float]:
+        """The log of the missed mass that the flow covers; and the mean log ratio, which measures its fit."""
+        x, log_det, _ = flow.push(noise)
+        sample = flow.evaluate(self.target, noise)
+        log_ratios = np.where(np.isfinite(sample.log_ratio), sample.log_ratio, -np.inf)
+        is_missed = self.is_missed(x, log_ratios > -np.inf)
+        # A poor fit to a known mode would count its mass again.
+        for known in self.modes if is_missed.any() else ():
+            is_missed &= ~(known.log_density(x) > sample.log_density - log_det - 1)
+        log_mass = special.logsumexp(np.where(is_missed, log_ratios, -np.inf)) - np.log(len(noise))
+        # Bounded, or one point behind a wall would decide.
+        return float(log_mass), float(np.maximum(log_ratios, log_ratios.max() - 20).mean())
 
     def _shape(self, peak: Array) -> Layer:
         if self.d <= _MAX_DENSE and (found := ascent.laplace(self._slopes, peak, iterations=8)):
@@ -235,12 +253,9 @@ class Search:
         # At a wall or a kink there is no curvature. Coordinates that have hardly moved keep the draws' width.
         columns, scale = np.argsort(-np.abs(peak))[:_MAX_DENSE], np.ones(self.d)
         axes = (columns[:, None] == np.arange(self.d)).astype(float)
-        scale[columns] = ascent.widths(self._heights, peak, axes, 2.0 ** np.arange(-12, 12))
+        scale[columns] = ascent.widths(self._heights, peak, axes, 2.0 ** np.arange(-30, 12))
         return affine.Diagonal(peak, scale)
 
     def _is_new(self, mode: Mode) -> bool:
         """Two climbs that stopped short on a curved ridge can lead to one peak."""
-        # Not at the peak itself, where a radial layer's density has no bound.
-        points = mode.flow.push(self.rng.standard_normal((16, self.d)))[0]
-        own = mode.log_density(points)
-        return all(np.median(own - other.log_density(points)) > 1 for other in self.modes)
+        return all(mode.excess_over(other, self.d, self.rng) > 1 for other in self.modes)

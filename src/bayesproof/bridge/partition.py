@@ -20,14 +20,20 @@ from bayesproof.threads import serial_blas
 MAX_MODES = 16
 #: The share of the whole that may be known only roughly.
 MAX_DOUBT = 0.01
+#: Any draws lack about this share of the posterior, so less of it gets no note.
+NOTABLE = 2.5e-4
 #: Of the default budget, whatever the effort: a rough estimate must not miss a mode either.
 _SEARCH_SHARE = 0.05
 _MAX_ROUNDS = 6
 #: Mass below this many standard errors is left out.
 _NEGLIGIBLE = 0.25
-#: The width of a cell's border, as a share of its typical margin.
-_BORDER = 0.05
+#: The width of a cell's border, as a share of its typical margin; and the most in nats, as a spike's margins are vast.
+_BORDER, _MAX_BORDER = 0.05, 30
+#: A mode inside another is its own if it is higher by this many nats. A cell's bridge sees any lower one.
+_SPIKE = 3
+_POOR_FIT = 0.5
 _CHAINS, _PARTICLES, _MOVES = 4, 2000, 6
+_UNMEASURED = "its mass could not be measured"
 
 
 class MissedModeError(BadDrawsError):
@@ -121,18 +127,21 @@ class _Sampled:
         kept = rows[inside[np.searchsorted(inside, np.arange(len(rows))).clip(max=len(inside) - 1)]]
         part = Run(_in_cell(target, self.mode, others), kept.reshape(self.draws.shape), options, rng).finish()
         # Draws near the border mean mass just over it, which the next cell's bridge may not see.
-        return replace(part, se=float(np.hypot(part.se, (margin < _BORDER * np.median(margin)).mean())))
+        at_border = margin < min(_BORDER * np.median(margin), _MAX_BORDER)
+        # Nor may that bridge see the hole that a spike's cell makes in its own.
+        doubt = np.where(at_border, 1, np.exp(-np.abs(margin))).mean()
+        return replace(part, se=float(np.hypot(part.se, doubt)))
 
 
-def _sample(search: Search, mode: Mode, earlier: list[_Sampled]) -> _Sampled | None:
+def _sample(search: Search, mode: Mode, others: list[Mode]) -> _Sampled | None:
     try:
-        cell = _in_cell(search.target, mode, [one.mode for one in earlier])
-        tempered = temper(cell, mode.flow, 1, _PARTICLES, _MOVES, search.rng)
+        tempered = temper(_in_cell(search.target, mode, others), mode.flow, 1, _PARTICLES, _MOVES, search.rng)
     except UnreliableEstimateError:
         return None
     rows = search.rng.permutation(tempered.draws[0])
     # The peak may have been on the fringe of a mode that the chains did visit.
-    if search.home.holds(rows).mean() > 0.5:
+    is_home = search.home.holds(rows)
+    if is_home.mean() > 0.5 and search.is_missed(rows, is_home).mean() < 0.1:
         return None
     return _Sampled(rows.reshape(_CHAINS, -1, search.d), Extent.of(rows), tempered.log_evidence)
 
@@ -140,19 +149,35 @@ def _sample(search: Search, mode: Mode, earlier: list[_Sampled]) -> _Sampled | N
 def _sample_modes(search: Search, draws: Array, visited: Evidence) -> tuple[list[_Sampled], list[float]]:
     """The heavy modes with their draws, the chains' own first; and the rough log masses of the rest."""
     modes = sorted(search.modes, key=lambda mode: -mode.log_mass)
-    matters = _shares(modes, visited)[::-1].cumsum()[::-1] > _NEGLIGIBLE * visited.se
+    heavy = int((_shares(modes, visited)[::-1].cumsum() > min(_NEGLIGIBLE * visited.se, MAX_DOUBT / 10)).sum())
     sampled, rough = [_Sampled(draws, Extent.of(draws.reshape(-1, search.d)), visited.log_evidence)], []
-    for mode, is_heavy in zip(modes, matters, strict=True):
-        if any(one.extent.holds(mode.flow.centre(search.d))[0] for one in sampled[1:]):
+
+    def stands_out(mode: Mode, other: Mode) -> bool:
+        return mode.excess_over(other, search.d, search.rng) > _SPIKE
+
+    for index, mode in enumerate(modes):
+        around = (one.mode for one in sampled[1:] if one.extent.holds(mode.flow.centre(search.d))[0])
+        if not all(stands_out(mode, other) for other in around):
             continue
-        if is_heavy and len(sampled) <= MAX_MODES and (found := _sample(search, mode, sampled)):
+        found = None
+        if index < heavy and len(sampled) <= MAX_MODES:
+            # Later modes are kept out too, or tempering would fall into those that are spikes within this one.
+            later = [other for other in modes[index + 1 : heavy] if stands_out(other, mode)]
+            others = [*(one.mode for one in sampled), *later]
+            found = _sample(search, mode, others)
+            # The draws are of the first fit's cell. If that fit was poor, it is not the cell that will be bridged.
+            if found and abs(found.log_mass - mode.log_mass) > _POOR_FIT:
+                found = _sample(search, found.mode, others)
+        if found:
             sampled.append(found)
         else:
             rough.append(mode.log_mass)
     return sampled, rough
 
 
-def _integrate(search: Search, sampled: list[_Sampled], options: Options) -> Iterator[Evidence | None]:
+def _integrate(
+    search: Search, sampled: list[_Sampled], visited: Evidence, options: Options
+) -> Iterator[Evidence | None]:
     """Each cell's integral, or None where it is refused."""
     for one, share in zip(sampled, special.softmax([one.log_mass for one in sampled]), strict=True):
         others = [other.mode for other in sampled if other is not one]
@@ -161,9 +186,15 @@ def _integrate(search: Search, sampled: list[_Sampled], options: Options) -> Ite
             options, effort=options.effort * max(share, 0.2), can_add_draws=options.can_add_draws and one is sampled[0]
         )
         try:
-            yield one.integrate(search.target, others, own, search.rng)
-        except UnreliableEstimateError:
+            part = one.integrate(search.target, others, own, search.rng)
+        except UnreliableEstimateError as error:
+            # Mass that the cell's own draws lack could be any amount.
+            if isinstance(error, checks.MissingMassError) and share > MAX_DOUBT / 100:
+                raise _refusal(search, visited, _UNMEASURED) from error
             yield None
+        else:
+            # Tempering measured a new cell too. If it found far more, it reached mass that the bridge did not.
+            yield part if one is sampled[0] or one.log_mass < part.log_evidence + 1 else None
 
 
 def _with_missed_modes(
@@ -172,13 +203,13 @@ def _with_missed_modes(
     sampled, rough = _sample_modes(search, draws, visited)
     if refusal and len(sampled) == 1:
         raise refusal
-    cells = list(_integrate(search, sampled, options)) if len(sampled) > 1 else [visited]
+    cells = list(_integrate(search, sampled, visited, options)) if len(sampled) > 1 else [visited]
     parts = [cell for cell in cells if cell is not None]
     rough += [one.log_mass for one, cell in zip(sampled, cells, strict=True) if cell is None]
     log_masses = [*(part.log_evidence for part in parts), *rough]
     total, (weights, doubts) = special.logsumexp(log_masses), np.split(special.softmax(log_masses), [len(parts)])
     if doubts.sum() > MAX_DOUBT:
-        raise _refusal(search, visited, "its mass could not be measured")
+        raise _refusal(search, visited, _UNMEASURED)
     # A rough mass has an error of its own size.
     se = float(np.hypot(np.linalg.norm(weights * [part.se for part in parts]), doubts.sum()))
     missed = float(-np.expm1(min(0, (cells[0] or visited).log_evidence - total)))
@@ -187,4 +218,5 @@ def _with_missed_modes(
         f"`{search.distinction()}`. The evidence counts it, but the draws do not represent it."
     )
     heaviest = max(parts, key=lambda part: part.log_evidence)
-    return Evidence(float(total), se, "bridge", {**heaviest.diagnostics, "missed_mass": missed}, (note,))
+    notes = (note,) if missed > NOTABLE else ()
+    return Evidence(float(total), se, "bridge", {**heaviest.diagnostics, "missed_mass": missed}, notes)

@@ -74,11 +74,27 @@ def simulate(declared: Declared, rng: np.random.Generator, fixed: Points | None 
         raise UnsupportedModelError(f"Data cannot be simulated from this model: {error}") from error
 
 
+def _drawn(rv: Variable, state: Evaluation, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
+    """A mixture's components are drawn evenly, as the data may favour a rare one."""
+    op = rv.owner.op
+    if family(rv) == "Mixture" and not op.ndim_supp:
+        weights, *components = parameters(rv)
+        count = state[weights].shape[-1]
+        if len(components) == 1:
+            each = _drawn(components[0], state, rng, (*size, count))
+        else:
+            each = np.stack([_drawn(component, state, rng, size) for component in components], axis=-1)
+        return np.take_along_axis(each, rng.integers(count, size=(*size, 1)), axis=-1)[..., 0]
+    if not isinstance(op, RandomVariable) or op.ndim_supp or family(rv) == "CustomDist":
+        raise NotImplementedError
+    return op.rng_fn(rng, *(state[p] for p in parameters(rv)), size)
+
+
 @np.errstate(all="ignore")
 def scattered(density: Density, rng: np.random.Generator, count: int) -> Array:
     """Rows of the density's coordinates that are spread as the prior is, with NaN where they cannot be.
 
-    Only plain scalar distributions are quick to simulate; any other stays at its initial value.
+    Only plain scalar distributions and their mixtures are quick to simulate; any other stays at its initial value.
     """
     declared = density.declared
     start = declared.constrain(declared.start[None])
@@ -87,11 +103,9 @@ def scattered(density: Density, rng: np.random.Generator, count: int) -> Array:
         declared.given | {o.rv: o.data for o in declared.observed}, {f.rv: points[f.name] for f in declared.free}
     )
     for free in declared.free:
-        op = free.rv.owner.op
-        if isinstance(op, RandomVariable) and not op.ndim_supp and family(free.rv) != "CustomDist":
-            # An improper prior cannot be drawn from, nor one whose parameters have overflowed.
-            with suppress(NotImplementedError, ValueError):
-                points[free.name] = op.rng_fn(rng, *(state[p] for p in parameters(free.rv)), (count, *free.shape))
+        # An improper prior cannot be drawn from, nor one whose parameters have overflowed.
+        with suppress(NotImplementedError, ValueError):
+            points[free.name] = _drawn(free.rv, state, rng, (count, *free.shape))
         state.values[free.rv] = points[free.name]
     return density.from_model(declared.unconstrain(points))
 

@@ -12,6 +12,7 @@ from itertools import chain, combinations, compress, islice
 import numpy as np
 from scipy import sparse
 
+from bayesproof.bridge import checks
 from bayesproof.bridge.folding import Folded, fold_group, generate_group, wrap_angles
 from bayesproof.bridge.target import Target
 from bayesproof.errors import UnsupportedModelError
@@ -128,11 +129,16 @@ def _find_group(density: Density, log_density: LogDensity, rounding: float, draw
         and not any(relabelling.is_labelled(free, [c.matrix for c in chosen], density) for free in touched)
     ):
         return _Group(group, not near, touched)
-    if any((distance(c.matrix) > 1.5).any() for c in chosen):
+    is_apart = np.array([distance(c.matrix) > 1.5 for c in chosen])
+    if (is_apart.mean(1) > 0.25).any():
         raise UnsupportedModelError(
-            f"The posterior has more relabellings of {listed(touched)} than can be summed, and the chains do not "
-            "visit them all. Fix one labelling with `transform=pm.distributions.transforms.ordered`, or signs with "
-            "positive priors."
+            f"The posterior has more modes than can be summed, in which entries of {listed(touched)} trade places or "
+            "signs, and the chains do not visit them all. If they are mere labels, fix one labelling with "
+            "`transform=pm.distributions.transforms.ordered`, or signs with positive priors."
+        )
+    if is_apart.any():
+        raise checks.bad_draws(
+            f"a chain stays in a small part of the range that the rest cover in {listed(touched)}", None
         )
     return None
 

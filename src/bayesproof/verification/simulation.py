@@ -12,6 +12,7 @@ from bayesproof import chains
 from bayesproof.analysis import integration
 from bayesproof.analysis.sampling import convergence_fault, sample_declared
 from bayesproof.bridge.estimator import Options
+from bayesproof.bridge.partition import NOTABLE
 from bayesproof.bridge.solver import REPLICATES
 from bayesproof.errors import BadDrawsError, UnreliableEstimateError
 from bayesproof.graph.declared import Declared
@@ -74,7 +75,7 @@ class Simulation:
             except UnreliableEstimateError as error:
                 doubt = f"The bridge gave no estimate. {error}"
                 continue
-            if "missed_mass" in found.diagnostics:
+            if found.diagnostics.get("missed_mass", 0) > NOTABLE:
                 self.notes.append(found.notes[-1])
             return found
         self.doubts.append(doubt)
