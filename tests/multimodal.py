@@ -189,6 +189,22 @@ def spikes_within_spikes(rng):
     return special.logsumexp(each) - np.log(8), {"slope": [1, 0.4, 0.2]}
 
 
+def spike_by_hand(rng):
+    """The prior's own mass must be measured, spike and all, and it cannot be drawn from."""
+    y, sds = rng.normal(2.5, 0.5), np.array([1e-4, 3])
+    effect = pm.CustomDist("effect", logp=lambda x: pt.logsumexp(pm.logp(pm.Normal.dist(0, sds), x)) - np.log(2))
+    pm.Normal("y", effect, 1, observed=y)
+    return np.log(stats.norm.pdf(y, 0, np.hypot(1, sds)).mean()), {"effect": 2}
+
+
+def kinked_spike(rng):
+    y, scales = rng.normal(3), np.array([1e-4, 2])
+    pm.Normal("y", pm.Mixture("effect", [0.5, 0.5], pm.Laplace.dist(0, scales)), 1, observed=y)
+    grid, step = _midpoints(-40, 40, 400_000)
+    terms = stats.laplace.logpdf(grid) + stats.norm.logpdf(y - np.outer(scales, grid))
+    return special.logsumexp(terms) + step - np.log(2), {"effect": 2}
+
+
 MODELS = [
     amplitude_and_phase,
     amplitude_and_angle,
@@ -207,6 +223,8 @@ MODELS = [
     moving_average,
     spike_and_slab,
     spikes_within_spikes,
+    spike_by_hand,
+    kinked_spike,
 ]
 
 

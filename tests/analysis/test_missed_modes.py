@@ -105,21 +105,6 @@ def test_draws_that_lack_a_mode_are_not_reweighted():
     assert "x mean" not in table
 
 
-def test_cancellation_in_a_heavy_tail_is_not_taken_for_mass():
-    """Past a concentration of 1e13 the beta-binomial's log density is rounding error, often in the thousands."""
-    y = np.array([7, 9, 7, 4, 5, 8, 1, 8])
-
-    def declare():
-        mean, size = pm.Beta("mean", 1, 1), pm.HalfCauchy("size", 10)
-        pm.BetaBinomial("y", n=20, alpha=mean * size, beta=(1 - mean) * size, observed=y)
-
-    mean, log_size = np.arange(0.001, 1, 0.002)[:, None], np.arange(-4, 19, 0.05)
-    size = np.exp(log_size)
-    terms = stats.betabinom.logpmf(y[:, None, None], 20, mean * size, (1 - mean) * size).sum(0)
-    truth = special.logsumexp(terms + stats.halfcauchy.logpdf(size, 0, 10) + log_size) + np.log(0.002 * 0.05)
-    assert_evidence(bp.evidence(model_of(declare), random_seed=0), truth, max_se=1e-3)
-
-
 def test_starts_are_spread_as_the_prior_is():
     def declare():
         pm.Normal("effect", 100, pm.Gamma("scale", 3, 1), shape=2)

@@ -41,6 +41,15 @@ def test_ratios_of_infinite_variance_give_no_bias_and_honest_errors(exponent):
     assert 0.8 < np.sqrt(np.mean((errors / se) ** 2)) < 1.2
 
 
+def test_mass_above_the_cap_that_the_draws_lack_is_in_the_error():
+    # Half of the mass has a ratio of 250 and the cap is at 64, but only one draw is there.
+    tally = tally_of(np.log(np.where(np.random.default_rng(0).permutation(64_000) < 128, 250, 0.501)))
+    held_out = np.log(np.r_[250, np.full(999, 0.501)]).reshape(4, -1)
+    result = solver.solve(tally, held_out, 1000, solver.SHARP)
+    assert result.log_evidence < -0.3
+    assert result.se > abs(result.log_evidence) / 2
+
+
 def test_pareto_k():
     tally = tally_of(np.log(stats.pareto.rvs(1 / 0.8, size=96_000, random_state=0)))
     assert tally.pareto_k() == pytest.approx(0.8, abs=0.2)

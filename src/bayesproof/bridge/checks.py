@@ -7,7 +7,7 @@ from bayesproof import chains
 from bayesproof.bridge import affine
 from bayesproof.bridge.dynamics import Walkers
 from bayesproof.bridge.flow import Flow
-from bayesproof.bridge.solver import Bridge, Tally
+from bayesproof.bridge.solver import BEYOND_DRAWS, Bridge, Tally
 from bayesproof.bridge.target import Sample, Target
 from bayesproof.errors import BadDrawsError, InvalidDensityError
 from bayesproof.inputs import Array
@@ -130,7 +130,7 @@ def distribution_fault(target: Target, draws: Sample, chain_count: int, rng: np.
 def missing_mass(tally: Tally, held_out: Array, bridge: Bridge, effective_draws: float) -> str | None:
     """Proposal points whose ratios exceed every draw's show posterior mass that the chains did not visit."""
     counts, log_ratios = tally.histogram()
-    beyond = log_ratios > held_out.max() + 0.5
+    beyond = log_ratios > held_out.max() + BEYOND_DRAWS
     relative = np.exp(np.minimum(log_ratios[beyond] - bridge.log_evidence, 50)) / tally.sizes.sum()
     # One lucky point proves little, unless it alone outweighs the whole estimate many times.
     largest = relative.max(initial=0)

@@ -213,6 +213,12 @@ class Run:
         if self.options.target_se and not fault:
             result = self._reach(result, self.options.target_se, EFFORT_CAP)
         evidence = self._record(result)
+        if self.target.rounding > _MAX_SE:
+            raise UnreliableEstimateError(
+                f"The log density has a rounding error of {self.target.rounding:.1g} at the draws, as its terms are "
+                "huge and cancel. Narrow the priors that let a parameter be so large, or rescale the data.",
+                evidence,
+            )
         if self.fault:
             raise checks.bad_draws(self.fault, evidence)
         if result.effective_terms < _MIN_EFFECTIVE_TERMS or not result.se < _MAX_SE:

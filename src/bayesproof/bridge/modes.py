@@ -149,7 +149,8 @@ class Search:
         if len(kept) and not self._peaks:
             # The peak of a hierarchical posterior can lie far from all of its draws.
             own = ascent.climb(self._slopes, self.home.normal.invert(self._draws[[0, -1]]), steps)[0]
-            self._peaks += [*own, np.zeros(self.d)]
+            is_spike = self.is_missed(self.home.normal.push(own)[0], self.home.holds_standard(own), with_scouts=False)
+            self._peaks += [*own[~is_spike], np.zeros(self.d)]
         known = len(self.modes)
         for peak in self._new_peaks(ends[kept[np.argsort(-heights[kept])]], effort * _MAX_PEAKS):
             if (mode := self._measure(peak)) and self._is_new(mode):
@@ -192,7 +193,8 @@ class Search:
         noise, size, kind = rng.logistic(size=shape), rng.random((count, 1)), rng.random((count, 1))
         by_spread = bases + noise * self._draws.std(0) * 3 * 3000 ** (size**2)
         by_origin = noise * np.where(size < 0.5, 1, size * np.abs(bases) + 0.5)
-        far = np.where(kind < 0.5, by_spread, by_origin)
+        # Spikes are mostly at zero.
+        far = np.where(kind < 0.45, by_spread, np.where(kind < 0.85, by_origin, 1e-9 * noise))
         # Only half come from the prior, as a vague one puts its draws where every climb is long.
         if self._far.prior:
             drawn = self._far.prior(count // 2)

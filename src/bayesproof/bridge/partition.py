@@ -27,11 +27,11 @@ _SEARCH_SHARE = 0.05
 _MAX_ROUNDS = 6
 #: Mass below this many standard errors is left out.
 _NEGLIGIBLE = 0.25
-#: The width of a cell's border, as a share of its typical margin; and the most in nats, as a spike's margins are vast.
-_BORDER, _MAX_BORDER = 0.05, 30
+#: The width of a cell's border, as a share of its typical margin; and its limits, as a spike's margins can be any size.
+_BORDER, _BORDER_NATS = 0.05, (2, 30)
 #: A mode inside another is its own if it is higher by this many nats. A cell's bridge sees any lower one.
 _SPIKE = 3
-_POOR_FIT = 0.5
+_MAX_REFITS, _SETTLED_MASS, _SETTLED_WIDTH = 6, 0.5, 1.25
 _CHAINS, _PARTICLES, _MOVES = 4, 2000, 6
 _UNMEASURED = "its mass could not be measured"
 
@@ -96,6 +96,12 @@ def _margin(own: Mode, others: list[Mode], x: Array) -> Array:
         return own.log_density(x) - np.max([other.log_density(x) for other in others], axis=0)
 
 
+def _border_doubt(margin: Array) -> float:
+    """Draws near a border mean mass just over it, which the next cell's bridge may not see. Nor may it see a hole."""
+    at_border = margin < np.clip(_BORDER * np.median(margin), *_BORDER_NATS)
+    return float(np.where(at_border, 1, np.exp(-np.abs(margin))).mean())
+
+
 def _in_cell(target: Target, own: Mode, others: list[Mode]) -> Target:
     def evaluate(x: Array) -> tuple[Array, Array | None]:
         values, gradients = target.evaluate(x)
@@ -112,6 +118,8 @@ class _Sampled:
     draws: Array
     extent: Extent
     log_mass: float
+    #: At the border of the cell in which the draws were made.
+    doubt: float = 0.0
 
     @property
     def mode(self) -> Mode:
@@ -126,24 +134,27 @@ class _Sampled:
         # The few draws over the border give way to the next that is not.
         kept = rows[inside[np.searchsorted(inside, np.arange(len(rows))).clip(max=len(inside) - 1)]]
         part = Run(_in_cell(target, self.mode, others), kept.reshape(self.draws.shape), options, rng).finish()
-        # Draws near the border mean mass just over it, which the next cell's bridge may not see.
-        at_border = margin < min(_BORDER * np.median(margin), _MAX_BORDER)
-        # Nor may that bridge see the hole that a spike's cell makes in its own.
-        doubt = np.where(at_border, 1, np.exp(-np.abs(margin))).mean()
-        return replace(part, se=float(np.hypot(part.se, doubt)))
+        return replace(part, se=float(np.hypot(part.se, max(self.doubt, _border_doubt(margin)))))
 
 
 def _sample(search: Search, mode: Mode, others: list[Mode]) -> _Sampled | None:
-    try:
-        tempered = temper(_in_cell(search.target, mode, others), mode.flow, 1, _PARTICLES, _MOVES, search.rng)
-    except UnreliableEstimateError:
-        return None
-    rows = search.rng.permutation(tempered.draws[0])
-    # The peak may have been on the fringe of a mode that the chains did visit.
-    is_home = search.home.holds(rows)
-    if is_home.mean() > 0.5 and search.is_missed(rows, is_home).mean() < 0.1:
-        return None
-    return _Sampled(rows.reshape(_CHAINS, -1, search.d), Extent.of(rows), tempered.log_evidence)
+    """Draws are of the fit's cell, and give a new fit. So they are made again until the two agree."""
+    for _ in range(_MAX_REFITS):
+        try:
+            tempered = temper(_in_cell(search.target, mode, others), mode.flow, 1, _PARTICLES, _MOVES, search.rng)
+        except UnreliableEstimateError:
+            return None
+        rows = search.rng.permutation(tempered.draws[0])
+        # The peak may have been on the fringe of a mode that the chains did visit.
+        is_home = search.home.holds(rows)
+        if is_home.mean() > 0.5 and search.is_missed(rows, is_home).mean() < 0.1:
+            return None
+        doubt = _border_doubt(_margin(mode, others, rows))
+        found = _Sampled(rows.reshape(_CHAINS, -1, search.d), Extent.of(rows), tempered.log_evidence, doubt)
+        if abs(found.log_mass - mode.log_mass) < _SETTLED_MASS and mode.flow.invert(rows).std(0).max() < _SETTLED_WIDTH:
+            break
+        mode = found.mode
+    return found
 
 
 def _sample_modes(search: Search, draws: Array, visited: Evidence) -> tuple[list[_Sampled], list[float]]:
@@ -163,11 +174,7 @@ def _sample_modes(search: Search, draws: Array, visited: Evidence) -> tuple[list
         if index < heavy and len(sampled) <= MAX_MODES:
             # Later modes are kept out too, or tempering would fall into those that are spikes within this one.
             later = [other for other in modes[index + 1 : heavy] if stands_out(other, mode)]
-            others = [*(one.mode for one in sampled), *later]
-            found = _sample(search, mode, others)
-            # The draws are of the first fit's cell. If that fit was poor, it is not the cell that will be bridged.
-            if found and abs(found.log_mass - mode.log_mass) > _POOR_FIT:
-                found = _sample(search, found.mode, others)
+            found = _sample(search, mode, [*(one.mode for one in sampled), *later])
         if found:
             sampled.append(found)
         else:

@@ -21,6 +21,10 @@ REPLICATES = 32
 #: The exponent a. Sobol points cover the bulk far better than draws, which are also not quite fair to it:
 #: they chose the proposal, and samplers are slightly biased.
 SMOOTH, SHARP = 1, 4
+#: A ratio that exceeds every draw's by this many nats is where no chain went.
+BEYOND_DRAWS = 0.5
+#: In nats above the cap. One point far beyond it would hide the testimony of many.
+_LARGEST_CUT = 2
 _BINS_PER_NAT = 32
 _BINS = 80 * _BINS_PER_NAT
 _LARGEST_KEPT, _FIRST_KEPT = 1000, 10_000
@@ -120,6 +124,12 @@ def solve(tally: Tally, held_out: Array, effective_draws: float, exponent: int) 
     draw_terms = capped(log_z + log_kappa - held_out) + 1e-150
     relative = draw_terms / draw_terms.mean()
     unseen = _unseen_mass(held_out, tally.points)
+    # The classic bridge reproduces R's error too.
+    if exponent == SHARP:
+        # Mass beyond every draw's ratio is for the search for modes.
+        met = np.where(pooled < held_out.max() + BEYOND_DRAWS, pooled - log_z, -np.inf)
+        cut_off = np.exp(np.minimum(met, log_kappa + _LARGEST_CUT)) * (1 - capped(log_kappa - met))
+        spread += _shortfall(pooled_counts, cut_off / size, 1 - draw_terms.mean(), effective_draws) ** 2
     return Bridge(
         log_evidence=log_z,
         proposal_variance=float(spread),
@@ -127,6 +137,16 @@ def solve(tally: Tally, held_out: Array, effective_draws: float, exponent: int) 
         effective_terms=float(min(total**2 / squares, relative.size / (relative**2).mean())),
         overlap=float(min(1, 2 * pooled_counts @ special.expit(pooled - log_z) / size)),
     )
+
+
+def _shortfall(counts: Array, cut_off: Array, supplied: float, effective_draws: float) -> float:
+    """What the cap cuts off the proposal points, less what the draws supply; or 0 if chance could explain that.
+
+    Chains seldom enter a narrow spike, even where they have been in it. More points raise the cap above it.
+    """
+    mass = counts @ cut_off
+    chance = np.sqrt(9 * counts @ cut_off**2 + 4 * mass / effective_draws)
+    return float(mass - supplied) if mass - supplied > chance else 0.0
 
 
 def _unseen_mass(held_out: Array, points: int) -> float:

@@ -1,4 +1,4 @@
-"""Rewrite logs of probabilities and rates so that they survive underflow.
+"""Rewrite logs so that they survive underflow and cancellation.
 
 Under a sparse prior half of the posterior can lie where exp(v) is 0 or sigmoid(v) is 1 in floats.
 PyTensor cancels a log against an exp only when they are adjacent; here the log is carried through
@@ -21,6 +21,8 @@ from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 from bayesproof.graph.interpret import scalar_op
 
 _REARRANGING = (DimShuffle, Subtensor, AdvancedSubtensor, Reshape, SpecifyShape)
+#: Past this, the series' next term is below 1e-13.
+_LARGE_NU = 1e4
 
 
 def _literal(x: Variable) -> float | None:
@@ -63,6 +65,23 @@ def _log(x: Variable, complement: bool = False) -> Variable | None:
     return None
 
 
+def _halved(x: Variable) -> Variable | None:
+    """The y for which x is log Γ(y / 2)."""
+    half = x.owner.inputs[0] if scalar_op(x) is ps.GammaLn else x
+    is_match = half is not x and scalar_op(half) is ps.TrueDiv and _literal(half.owner.inputs[1]) == 2
+    return half.owner.inputs[0] if is_match else None
+
+
+def _student_normaliser(first: Variable, second: Variable) -> Variable | None:
+    """log Γ((ν + 1) / 2) − log Γ(ν / 2), which is all rounding error where a heavy-tailed prior lets ν be 1e15."""
+    above, nu = _halved(first), _halved(second)
+    if above is None or nu is None or scalar_op(above) is not ps.Add:
+        return None
+    if [_literal(v) for v in above.owner.inputs if v is not nu] != [1] or len(above.owner.inputs) != 2:
+        return None
+    return pt.switch(nu < _LARGE_NU, first - second, pt.log(nu / 2) / 2 - 0.25 / pt.maximum(nu, _LARGE_NU))
+
+
 def stabilise(outputs: Sequence[Variable]) -> list[Variable]:
     """Equal graphs with stable logs, in which a failed parameter check gives -inf."""
     memo: dict[Variable, Variable] = {}
@@ -75,6 +94,8 @@ def stabilise(outputs: Sequence[Variable]) -> list[Variable]:
             new = _log(inputs[0])
         elif scalar_op(output) is ps.Log1p and scalar_op(inputs[0]) is ps.Neg:
             new = _log(inputs[0].owner.inputs[0], complement=True)
+        elif scalar_op(output) is ps.Sub:
+            new = _student_normaliser(*inputs)
         if new is not None and new.type.broadcastable == output.type.broadcastable:
             memo[output] = new.astype(output.dtype)
         elif any(v in memo for v in node.inputs):
