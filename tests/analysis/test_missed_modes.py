@@ -21,6 +21,12 @@ def test_a_missed_mode_is_counted(declare):
     assert_evidence(bp.evidence(model, idata, random_seed=0), truth, max_se=0.005)
 
 
+@pytest.mark.parametrize(("declare", "seed"), [(multimodal.spike_by_hand, 1006), (multimodal.kinked_spike, 1009)])
+def test_a_spike_is_counted_at_the_mean_of_the_draws_or_beside_a_lucky_point(declare, seed):
+    model, idata, truth = multimodal.in_one_mode(declare, seed)
+    assert_evidence(bp.evidence(model, idata, random_seed=seed), truth, max_se=0.005)
+
+
 def test_too_many_modes_are_refused():
     model, idata, _ = multimodal.in_one_mode(partial(multimodal.two_clusters, copies=8), seed=0)
     with pytest.raises(bp.BadDrawsError, match=r"`centre.*more such modes than the 16"):

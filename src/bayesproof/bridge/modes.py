@@ -28,6 +28,8 @@ _WEIGHING_POINTS = 128
 _TRIFLING = 14
 #: A fit that finds this many nats less mass than another has overlooked the mode.
 _OVERLOOKED = 5
+#: A peak that is this many times as wide as its curvature says has a kink.
+_KINK = 4
 _DIFFERENCE_STEP = 0.2
 _MAX_ROUNDING = 0.1
 #: Where there is one missed mode there may be many, so a thorough search has this many times the starts and peaks.
@@ -150,7 +152,8 @@ class Search:
             # The peak of a hierarchical posterior can lie far from all of its draws.
             own = ascent.climb(self._slopes, self.home.normal.invert(self._draws[[0, -1]]), steps)[0]
             is_spike = self.is_missed(self.home.normal.push(own)[0], self.home.holds_standard(own), with_scouts=False)
-            self._peaks += [*own[~is_spike], np.zeros(self.d)]
+            # A spike at that peak may hold the draws' mean too.
+            self._peaks += [*own[~is_spike]] if is_spike.any() else [*own, np.zeros(self.d)]
         known = len(self.modes)
         for peak in self._new_peaks(ends[kept[np.argsort(-heights[kept])]], effort * _MAX_PEAKS):
             if (mode := self._measure(peak)) and self._is_new(mode):
@@ -226,14 +229,13 @@ class Search:
         noise = self.rng.standard_normal((_WEIGHING_POINTS, self.d))
         flows = Flow((*self.home.normal.layers, self._shape(peak))), moved
         log_masses, fits = np.array([self._weigh(flow, noise) for flow in flows]).T
+        for index in np.flatnonzero(log_masses > self._log_evidence - _TRIFLING):
+            # One lucky point in the tail of the draws' own mode can pass for another mode, but seldom twice.
+            again = self._weigh(flows[index], self.rng.standard_normal((4 * _WEIGHING_POINTS, self.d)))[0]
+            log_masses[index] = min(log_masses[index], again)
         # The moved proposal fits well around a spike too, but does not see it.
         best = np.where(log_masses >= log_masses.max() - _OVERLOOKED, fits, -np.inf).argmax()
-        log_mass = float(log_masses[best])
-        if log_mass > self._log_evidence - _TRIFLING:
-            # One lucky point in the tail of the draws' own mode can pass for another mode, but seldom twice.
-            noise = self.rng.standard_normal((4 * _WEIGHING_POINTS, self.d))
-            log_mass = min(log_mass, self._weigh(flows[best], noise)[0])
-        return Mode(flows[best], log_mass) if log_mass > -np.inf else None
+        return Mode(flows[best], float(log_masses[best])) if log_masses[best] > -np.inf else None
 
     def _weigh(self, flow: Flow, noise: Array) -> tuple[float, float]:
         """The log of the missed mass that the flow covers; and the mean log ratio, which measures its fit."""
@@ -251,6 +253,9 @@ class Search:
     def _shape(self, peak: Array) -> Layer:
         if self.d <= _MAX_DENSE and (found := ascent.laplace(self._slopes, peak, iterations=8)):
             centre, matrix = found
+            # Across a kink the curvature is as large as the step is small, so the fall itself is measured too.
+            stretch = ascent.widths(self._heights, centre, matrix, 2.0 ** np.arange(20))
+            matrix = matrix * np.where(stretch > _KINK, stretch, 1)[:, None]
             return affine.Dense(centre, matrix, np.linalg.inv(matrix), float(np.linalg.slogdet(matrix)[1]))
         # At a wall or a kink there is no curvature. Coordinates that have hardly moved keep the draws' width.
         columns, scale = np.argsort(-np.abs(peak))[:_MAX_DENSE], np.ones(self.d)
