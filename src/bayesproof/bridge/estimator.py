@@ -231,16 +231,15 @@ class Run:
             raise checks.bad_draws(fault, evidence, checks.MissingMassError)
         return evidence
 
-    def is_unseen(self, log_evidence: float, x: Array, with_scouts: bool) -> Array:
-        """Where ratios are too large for the proposal's side to count, and larger than any on the draws' side."""
-        cap = log_evidence + np.log(self.tally.points / self.effective_draws)
-        return ~(self.direct.log_ratio(x, with_scouts) <= max(cap, self.direct.largest_ratio))
+    def most_seen(self, log_evidence: float) -> float:
+        """Past this, log ratios are too large for the proposal's side to count, and larger than any of the draws'."""
+        return max(log_evidence + np.log(self.tally.points / self.effective_draws), self.direct.largest_ratio)
 
     def unseen_points(self, log_evidence: float) -> Array:
         """A few proposal points, if any, that fell on mass which neither side counts."""
         z = np.array([point for _, point in self._strongest])
         x = self.flow.push(np.vstack([z, -z]))[0]
-        return x[self.is_unseen(log_evidence, x, with_scouts=True) & np.isfinite(x).all(1)]
+        return x[(self.direct.log_ratio(x, with_scouts=True) > self.most_seen(log_evidence)) & np.isfinite(x).all(1)]
 
     def _record(self, result: solver.Bridge) -> Evidence:
         low, high = np.quantile(self.held_out - result.log_evidence, [0.01, 0.99])

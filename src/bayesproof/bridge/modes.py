@@ -6,7 +6,6 @@ weighs what it finds by importance sampling, so it does not invent mass.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import takewhile
 
 import numpy as np
@@ -30,6 +29,8 @@ _TRIFLING = 14
 _OVERLOOKED = 5
 #: A peak that is this many times as wide as its curvature says has a kink.
 _KINK = 4
+#: The log of the largest ratio, over the evidence, that even a short bridge counts.
+_SEEN_IN_A_CELL = 3
 _DIFFERENCE_STEP = 0.2
 _MAX_ROUNDING = 0.1
 #: Where there is one missed mode there may be many, so a thorough search has this many times the starts and peaks.
@@ -117,7 +118,7 @@ class Search:
     def __init__(self, run: Run, log_evidence: float, rows: Array, far: Far) -> None:
         self.target, self.rng, self._far = _forgiving(run.target), run.rng, far
         self._proposal, self._log_evidence = run.flow, log_evidence
-        self._is_unseen = partial(run.is_unseen, log_evidence)
+        self._log_ratio, self._most_seen = run.direct.log_ratio, run.most_seen(log_evidence)
         self.home, self.d = Extent.of(rows, run.flow), rows.shape[1]
         self.modes: list[Mode] = []
         #: Points of the known modes, from which the starts stray.
@@ -135,6 +136,9 @@ class Search:
         affordable = budget / (point_cost * _USUAL_STEPS * (1 if self._has_gradient else 2 * self.d + 1))
         if affordable < 1:
             return []
+        if thorough:
+            # Cells will be bridged anew, and may not see all that the first bridge saw.
+            self._most_seen = min(self._most_seen, self._log_evidence + _SEEN_IN_A_CELL)
         effort, steps = (_THOROUGH, 3 * _MAX_STEPS) if thorough else (1, _MAX_STEPS)
         starts = self._starts(effort * int(np.clip(affordable, _MIN_STARTS, _MAX_STARTS)))
         ends, heights = ascent.climb(
@@ -172,7 +176,7 @@ class Search:
     def is_missed(self, x: Array, among: Array, with_scouts: bool = True) -> Array:
         missed = among.copy()
         if missed.any():
-            missed[missed] = self._is_unseen(x[missed], with_scouts)
+            missed[missed] = ~(self._log_ratio(x[missed], with_scouts) <= self._most_seen)
         return missed
 
     def _heights(self, z: Array) -> tuple[Array, None]:
