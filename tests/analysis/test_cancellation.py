@@ -13,13 +13,14 @@ from tests.helpers import assert_evidence, model_of, tree
 
 
 @pytest.mark.parametrize("log_nu", [1, 9.2, 9.22, 25, 37.4, 80])
-def test_a_student_t_is_exact_at_any_degrees_of_freedom(log_nu):
-    model = model_of(lambda: pm.StudentT("y", pm.math.exp(pm.Flat("log_nu")), observed=1.5))
+@pytest.mark.parametrize(("family", "factor"), [(pm.StudentT, 1), (pm.HalfStudentT, 2)])
+def test_a_student_t_is_exact_at_any_degrees_of_freedom(family, factor, log_nu):
+    model = model_of(lambda: family("y", pm.math.exp(pm.Flat("log_nu")), observed=1.5))
 
     def exact(log_nu):
         nu = mpmath.exp(log_nu)
         normaliser = mpmath.loggamma((nu + 1) / 2) - mpmath.loggamma(nu / 2) - mpmath.log(nu * mpmath.pi) / 2
-        return normaliser - (nu + 1) / 2 * mpmath.log1p(2.25 / nu)
+        return mpmath.log(factor) + normaliser - (nu + 1) / 2 * mpmath.log1p(2.25 / nu)
 
     value, gradient = Density.of(Declared(model)).compiled(np.array([[log_nu]], float))
     with mpmath.workdps(80):

@@ -74,6 +74,10 @@ def _halved(x: Variable) -> Variable | None:
 
 def _student_normaliser(first: Variable, second: Variable) -> Variable | None:
     """log Γ((ν + 1) / 2) − log Γ(ν / 2), which is all rounding error where a heavy-tailed prior lets ν be 1e15."""
+    if scalar_op(first) is ps.Add and len(first.owner.inputs) == 2:
+        # The half Student t has log 2 in front.
+        rest = _student_normaliser(first.owner.inputs[1], second)
+        return None if rest is None else first.owner.inputs[0] + rest
     above, nu = _halved(first), _halved(second)
     if above is None or nu is None or scalar_op(above) is not ps.Add:
         return None
