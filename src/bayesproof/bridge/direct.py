@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesproof.bridge.base import UNIT, Base
 from bayesproof.bridge.flow import Flow
-from bayesproof.bridge.solver import REPLICATES
+from bayesproof.bridge.solver import BEYOND_DRAWS, REPLICATES
 from bayesproof.bridge.target import Sample, Target, log_standard_normal
 from bayesproof.inputs import Array
 
@@ -61,7 +61,7 @@ class Direct:
         # Far out, NaN is only overflow, and a high density counts only by as much as it exceeds its rounding.
         if invalid.any():
             invalid[invalid] = self._is_near(self.flow.push(z[invalid])[0])
-        if len(high := np.flatnonzero(log_density - log_base > self.largest_ratio + 0.5)):
+        if len(high := np.flatnonzero(log_density - log_base > self.largest_ratio + BEYOND_DRAWS)):
             x = self.flow.push(z[high])[0]
             if (is_far := ~self._is_near(x)).any():
                 log_density[high[is_far]] -= self.target.rounding_at(x[is_far])
