@@ -18,13 +18,30 @@ MAX_SUBSET_PREDICTORS = 8
 
 
 class Rivals(dict[str, pm.Model]):
-    """Models by name. `compare` reads from it which improper priors they share, and the accuracy to reach."""
+    """Models by name. `compare` reads from it their shared improper priors, their terms, and the accuracy to reach."""
 
     target_se = 2.5e-4
 
-    def __init__(self, models: Mapping[str, pm.Model], shared_improper: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        models: Mapping[str, pm.Model],
+        shared_improper: Collection[str] = (),
+        terms: Mapping[str, Collection[str]] | None = None,
+    ) -> None:
         super().__init__(models)
         self.shared_improper = tuple(shared_improper)
+        self.terms = dict(terms or {})
+
+
+def _model_name(terms: Collection[str]) -> str:
+    """As in R, with backticks around a term that would make the name another model's."""
+
+    def quoted(term: str) -> str:
+        if term != "null" and "+" not in term.split() and "`" not in term:
+            return term
+        return "`" + term.replace("`", "``") + "`"
+
+    return " + ".join(map(quoted, terms)) if terms else "null"
 
 
 def _varying(name: str, deviations: Array, freedom: int) -> float:
@@ -207,10 +224,14 @@ def regression_test(
             pm.Normal("y", mean, sigma, observed=data)
         return model
 
-    sizes = range(len(names), 0, -1) if subsets else [len(names)]
-    models = {
-        " + ".join(names[j] for j in chosen) if subsets else "alternative": build(list(chosen))
-        for size in sizes
-        for chosen in combinations(range(len(names)), size)
-    }
-    return Rivals(models | {"null": build([])}, ["intercept", "log_sigma"])
+    shared = ["intercept", "log_sigma"]
+    if not subsets:
+        return Rivals({"alternative": build(list(range(len(names)))), "null": build([])}, shared)
+    models = {}
+    terms = {}
+    for size in range(len(names), -1, -1):
+        for chosen in combinations(range(len(names)), size):
+            included = [names[j] for j in chosen]
+            models[_model_name(included)] = build(list(chosen))
+            terms[_model_name(included)] = included
+    return Rivals(models, shared, terms)

@@ -8,6 +8,9 @@ import pandas as pd
 
 from bayesproof.display import Displayed, format_with_error
 
+#: Marks a field that a saved file may lack, and that its reader may ignore.
+OPTIONAL = {"is_optional": True}
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -18,13 +21,16 @@ class Dataset:
     #: Binomial counts have a second, of successes and failures, which is how a Multinomial sees them.
     digests: tuple[int, ...]
     #: How many of the values are scored by a probability; the rest are scored by a density.
-    discrete: int
+    #: None where a custom likelihood leaves that open.
+    discrete: int | None
     #: The total of the trials behind any Binomial counts.
     trials: float
     #: The observed variables' distributions, by name.
     families: Mapping[str, str]
     #: More data may be inside a Potential, out of sight.
     is_partial: bool = False
+    #: A hash of the values that are scored by a probability.
+    discrete_digest: int | None = field(default=None, metadata=OPTIONAL)
 
 
 @dataclass(frozen=True, repr=False, eq=False)

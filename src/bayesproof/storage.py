@@ -17,7 +17,7 @@ import xarray as xr
 
 from bayesproof.analysis.comparison import Comparison
 from bayesproof.errors import InputError
-from bayesproof.results import Dataset, Evidence
+from bayesproof.results import OPTIONAL, Dataset, Evidence
 from bayesproof.verification.derivation import DerivationReport
 from bayesproof.verification.report import Finding, Report
 
@@ -38,10 +38,11 @@ class Saved:
 def _encode(value: Any) -> Any:
     """JSON for a value. Every object is tagged with its kind, so nothing in users' data can be mistaken for a tag."""
     if is_dataclass(value) and type(value).__name__ in _RECORDS:
-        return {
-            "record": type(value).__name__,
-            "fields": {f.name: _encode(getattr(value, f.name)) for f in fields(value)},
-        }
+        record: dict[str, Any] = {"record": type(value).__name__, "fields": {}, "optional": {}}
+        for field in fields(value):
+            part = "optional" if field.metadata == OPTIONAL else "fields"
+            record[part][field.name] = _encode(getattr(value, field.name))
+        return record
     if isinstance(value, pd.DataFrame):
         return {"table": [[name, str(column.dtype), _encode(column.tolist())] for name, column in value.items()]}
     if isinstance(value, np.ndarray):
@@ -67,7 +68,9 @@ def _decode(value: Any) -> Any:
         case list():
             return [_decode(item) for item in value]
         case {"record": name, "fields": named}:
-            return _RECORDS[name](**{key: _decode(item) for key, item in named.items()})
+            known = {field.name for field in fields(_RECORDS[name])}
+            optional = {key: item for key, item in value.get("optional", {}).items() if key in known}
+            return _RECORDS[name](**{key: _decode(item) for key, item in (named | optional).items()})
         case {"table": columns}:
             return pd.DataFrame({name: pd.Series(_decode(items), dtype=dtype) for name, dtype, items in columns})
         case {"array": items, "dtype": dtype, "shape": shape}:

@@ -1,11 +1,12 @@
 """Bayes factors and posterior model probabilities."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import combinations, pairwise
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,15 +15,18 @@ from scipy import special
 
 from bayesproof import inputs
 from bayesproof.analysis.evidence import evidence_of
+from bayesproof.analysis.inclusion import inclusion_table, terms_in_name
 from bayesproof.analysis.parallel import run_all
+from bayesproof.analysis.same_data import check_same_data, transformed_models
 from bayesproof.bridge.estimator import Options
 from bayesproof.conjugate.distributions import mixture
 from bayesproof.display import Displayed
 from bayesproof.errors import BayesproofError, IncomparableError, InputError
-from bayesproof.graph.audit import Audit, audit, describe_data, improper_signature
+from bayesproof.graph.audit import Audit, audit, improper_signature
+from bayesproof.graph.dataset import describe_data
 from bayesproof.graph.declared import Declared
 from bayesproof.inputs import Array
-from bayesproof.results import Dataset, Evidence
+from bayesproof.results import OPTIONAL, Dataset, Evidence
 
 # Jeffreys' grades, by the least Bayes factor that earns each.
 _GRADES = ((100, "decisive"), (30, "very strong"), (10, "strong"), (3, "moderate"), (0, "weak"))
@@ -37,6 +41,17 @@ class Comparison(Displayed):
     prior: Mapping[str, float]
     shared_improper: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    #: Each model's terms, where whatever built the models gave them.
+    terms: Mapping[str, tuple[str, ...]] = field(default_factory=dict, metadata=OPTIONAL)
+
+    def __post_init__(self) -> None:
+        for name, evidence in self._evidences.items():
+            if not evidence.log_evidence < np.inf:
+                raise InputError(f"Model {name!r} has a log evidence of {evidence.log_evidence}.")
+        if not any(e.log_evidence > -np.inf and self.prior[name] for name, e in self._evidences.items()):
+            raise InputError(
+                "The data are impossible under every model that has prior weight. Add one that allows them."
+            )
 
     @property
     def evidences(self) -> Mapping[str, Evidence]:
@@ -51,6 +66,10 @@ class Comparison(Displayed):
 
     def log_bayes_factor(self, a: str, b: str) -> float:
         """In favour of `a`."""
+        if self._get(a).log_evidence == self._get(b).log_evidence == -np.inf:
+            raise IncomparableError(
+                f"The data are impossible under both {a!r} and {b!r}, so they have no Bayes factor."
+            )
         return float(self._get(a).log_evidence - self._get(b).log_evidence)
 
     def log_bayes_factor_se(self, a: str, b: str) -> float:
@@ -64,8 +83,11 @@ class Comparison(Displayed):
         prior = np.array([self.prior[name] for name in names])
         with np.errstate(divide="ignore"):
             log_posterior = special.log_softmax(logs - logs.max() + np.log(prior))
-        probability, best = np.exp(log_posterior), names[int(log_posterior.argmax())]
-        slopes = probability[:, None] * (np.eye(len(names)) - probability)
+        probability = np.exp(log_posterior)
+        best = names[int(log_posterior.argmax())]
+        probability_se = probability * np.sqrt(
+            (_sum_of_others(probability) * errors) ** 2 + _sum_of_others((probability * errors) ** 2)
+        )
         table = pd.DataFrame(
             {
                 "log_evidence": np.nan if self.shared_improper else logs,
@@ -75,7 +97,7 @@ class Comparison(Displayed):
                 "log_bayes_factor_se": [self.log_bayes_factor_se(name, best) for name in names],
                 "prior_probability": prior,
                 "probability": probability,
-                "probability_se": np.linalg.norm(slopes * errors, axis=1),
+                "probability_se": probability_se,
             },
             index=pd.Index(names, name="model", tupleize_cols=False),
         )
@@ -86,6 +108,8 @@ class Comparison(Displayed):
         """One sentence on the two models that predict the data best."""
         first, second = sorted(self._evidences, key=lambda name: -self._evidences[name].log_evidence)[:2]
         log_factor = self.log_bayes_factor(first, second)
+        if log_factor == np.inf:
+            return f"The data are possible under {first!r} and impossible under {second!r}, whose Bayes factor is 0."
         if log_factor <= 2 * self.log_bayes_factor_se(first, second) + 1e-9:
             return f"The data favour neither {first!r} nor {second!r}: their evidences are equal within the error."
         grade = next(word for least, word in _GRADES if log_factor >= np.log(max(least, 1)))
@@ -126,31 +150,22 @@ class Comparison(Displayed):
     def inclusion(self, terms: Mapping[str, Collection[str]] | None = None) -> pd.DataFrame:
         """For each term, the probability that the model includes it, and the log Bayes factor for inclusion.
 
-        `terms` lists each model's terms. By default they are read from names such as "age + weight".
+        `terms` lists each model's terms. The models of `regression_test` bring theirs; those of any others are
+        by default read from names such as "age + weight".
         """
         terms = terms or {
-            name: [term.strip() for term in name.split("+") if term.strip() != "null"] for name in self._evidences
+            name: self.terms[name] if name in self.terms else terms_in_name(name) for name in self._evidences
         }
         if set(terms) != set(self._evidences):
             raise InputError(f"`terms` must have an entry for each of {list(self._evidences)}.")
-        table, rows = self.table, {}
-        prior, errors = table["prior_probability"].to_numpy(), table["se"].to_numpy()
-        with np.errstate(divide="ignore", invalid="ignore"):
-            logs = np.log(prior) + table["log_bayes_factor"].to_numpy()
-            for term in dict.fromkeys(term for listed in terms.values() for term in listed):
-                has = np.array([term in terms[name] for name in table.index])
-                sides = [np.where(side, logs, -np.inf) for side in (has, ~has)]
-                log_odds = special.logsumexp(sides[0]) - special.logsumexp(sides[1])
-                se = np.linalg.norm((special.softmax(sides[0]) - special.softmax(sides[1])) * errors)
-                rows[term] = (
-                    prior[has].sum(),
-                    special.expit(log_odds),
-                    log_odds - special.logit(prior[has].sum()),
-                    se,
-                )
-        return pd.DataFrame.from_dict(
-            rows, "index", columns=["prior_probability", "probability", "log_bayes_factor", "se"]
-        )
+        return inclusion_table(self.table, terms)
+
+    def _notes_by_model(self) -> list[str]:
+        holders = defaultdict(list)
+        for name, evidence in self._evidences.items():
+            for note in dict.fromkeys(evidence.notes):
+                holders[note].append(repr(name))
+        return [f"Model{'s' * (len(names) > 1)} {', '.join(names)}: {note}" for note, names in holders.items()]
 
     def _parts(self) -> tuple[str, pd.DataFrame | None, list[str]]:
         short = {
@@ -161,7 +176,14 @@ class Comparison(Displayed):
         table = self.table.dropna(axis=1).rename(columns=short).reset_index()
         for column in table.columns[table.columns.str.endswith("se")]:
             table[column] = table[column].map("{:.1e}".format).replace("0.0e+00", "0")
-        return self.interpretation, table, list(self.notes)
+        return self.interpretation, table, [*self.notes, *self._notes_by_model()]
+
+
+def _sum_of_others(values: Array) -> Array:
+    """For each value, the sum of all the others, with no subtraction to lose the small ones."""
+    before = np.concatenate([[0], values[:-1].cumsum()])
+    after = np.concatenate([values[:0:-1].cumsum()[::-1], [0]])
+    return before + after
 
 
 def compare(
@@ -199,7 +221,8 @@ def compare(
     weights, options = prior_weights(list(models), prior), Options("auto", target_se, progressbar)
     pending = read_models(models, potentials or {}, shared)
     data = {name: describe_data(*pending[name][:2]) if name in pending else models[name].data for name in models}
-    notes = check_same_data({name: dataset for name, dataset in data.items() if dataset})
+    originals = transformed_models({name: entry[:2] for name, entry in pending.items()}, data)
+    _check_data(data, originals)
     rngs = inputs.generator(random_seed).spawn(len(pending))
     options = replace(options, progressbar=progressbar and executor is None)
     jobs = [
@@ -213,7 +236,27 @@ def compare(
             outcome.completed = {k: e for k, e in evidences.items() if isinstance(e, Evidence) and not shared}  # type: ignore[attr-defined]
             with _naming(name):
                 raise outcome
-    return Comparison(evidences, dict(zip(models, weights.tolist(), strict=True)), shared, notes)
+    # Again, as it takes a fit to learn which values a custom likelihood scores by a probability.
+    notes = _check_data({name: evidence.data for name, evidence in evidences.items()}, originals)
+    terms = {name: tuple(listed) for name, listed in getattr(models, "terms", {}).items() if name in models}
+    return Comparison(evidences, dict(zip(models, weights.tolist(), strict=True)), shared, notes, terms)
+
+
+def _check_data(data: Mapping[str, Dataset | None], originals: Mapping[str, str]) -> tuple[str, ...]:
+    seen = {name: dataset for name, dataset in data.items() if dataset and name not in originals}
+    return (
+        *check_same_data(seen),
+        *(
+            f"Model {name!r} observes a transform of the data of {original!r}, with the right Jacobian."
+            for name, original in originals.items()
+        ),
+        *(
+            f"Model {name!r} has a custom likelihood, which is taken to score by a probability the same values as the "
+            "other models do."
+            for name, dataset in seen.items()
+            if dataset.discrete is None
+        ),
+    )
 
 
 @contextmanager
@@ -287,38 +330,3 @@ def _check_shared(
                 f"Models {a!r} and {b!r} do not have the same improper prior on {list(shared)}, so the constants "
                 "would not cancel. Declare it in the same way, with the same shape, in both."
             )
-
-
-def check_same_data(data: Mapping[str, Dataset]) -> tuple[str, ...]:
-    unchecked = set()
-    for (a, first), (b, second) in combinations(data.items(), 2):
-        pair = f"Models {a!r} and {b!r}"
-        kinds = [set(dataset.families.values()) for dataset in (first, second)]
-        described = " against ".join(f"{d.size} values in {list(d.families)}" for d in (first, second))
-        if set(first.digests).isdisjoint(second.digests):
-            if min(first, second, key=lambda d: d.size).is_partial and first.size != second.size:
-                unchecked.add("Data inside a Potential cannot be seen; the models are taken to describe the same data.")
-                continue
-            counts, sequences = (
-                {"Binomial", "BetaBinomial", "Multinomial", "DirichletMultinomial"},
-                {"Bernoulli", "Categorical"},
-            )
-            if (kinds[0] & counts and kinds[1] & sequences) or (kinds[1] & counts and kinds[0] & sequences):
-                raise IncomparableError(
-                    f"{pair} describe different data: one the counts and the other the sequence ({described}). Their "
-                    "evidences differ by the binomial or multinomial coefficient. Use the same form in both."
-                )
-            raise IncomparableError(
-                f"{pair} describe different data ({described}). Fit both to the same values; to model a transform of "
-                "the data, such as its log, use a distribution on the original scale."
-            )
-        if first.trials and second.trials and first.trials != second.trials:
-            raise IncomparableError(
-                f"{pair} describe different data: {first.trials:.0f} trials against {second.trials:.0f}."
-            )
-        if first.size == second.size and first.discrete != second.discrete and "CustomDist" not in kinds[0] | kinds[1]:
-            raise IncomparableError(
-                f"{pair} score the same data differently, one by a probability and the other by a density, whose "
-                "ratio depends on the units. Make both discrete or both continuous."
-            )
-    return tuple(unchecked)

@@ -5,9 +5,7 @@ from dataclasses import dataclass, field
 from math import prod
 
 import numpy as np
-import pandas as pd
-from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
-from pytensor.compile.builders import OpFromGraph
+from pymc.distributions.custom import CustomDistRV
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
@@ -15,11 +13,12 @@ from scipy import special
 
 from bayesproof.conjugate.special import LOG_2PI
 from bayesproof.errors import ImproperPriorError, InputError, UnsupportedModelError
+from bayesproof.graph.building_blocks import distributions_in
+from bayesproof.graph.dataset import describe_data as describe_data
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.interpret import evaluate, evaluate_rows
-from bayesproof.graph.variables import Free, Observed, family, is_random, parameters
+from bayesproof.graph.variables import Free, Observed, family, parameters
 from bayesproof.inputs import Array
-from bayesproof.results import Dataset
 
 ROLES = ("likelihood", "prior")
 # Under its own transform each of these integrates to one. Any other prior has its mass measured.
@@ -79,7 +78,7 @@ def audit(declared: Declared, potentials: Mapping[str, str] | None, allowed_impr
             result.unnormalised[name] = f"the Potential `{name}` is part of the prior"
             shaped.update(used)
     for variable in declared.variables:
-        inside = [family(rv) for rv in _distributions(declared, variable.rv)]
+        inside = [family(rv) for rv in distributions_in(declared, variable.rv)]
         for name in sorted(_NO_DENSITY.keys() & inside):
             raise UnsupportedModelError(f"`{variable.name}` has no exact density: {_NO_DENSITY[name]}.")
         flat = sorted({"Flat", "HalfFlat"}.intersection(inside))
@@ -124,17 +123,6 @@ def _roles(declared: Declared, given: Mapping[str, str]) -> dict[str, str]:
             f"normalised, and part of a likelihood must not. Pass potentials={{{example}}}."
         )
     return roles
-
-
-def _distributions(declared: Declared, rv: Variable) -> list[Variable]:
-    """The variable, then the unnamed distributions that it is built from."""
-    named = {v.rv for v in declared.variables}
-    found = [rv, *(v for v in declared.ancestors(rv.owner.inputs) if v not in named and is_random(v.owner))]
-    for outer in found:
-        op = outer.owner.op
-        if isinstance(op, OpFromGraph) and (isinstance(op, CustomSymbolicDistRV) or family(outer) == "Truncated"):
-            found += [v for v in ancestors(op.inner_outputs) if is_random(v.owner)]
-    return found
 
 
 def _audit_prior(declared: Declared, free: Free, inside: list[str], result: Audit) -> None:
@@ -268,27 +256,3 @@ def _masses(observed: Observed, log_density: Variable, entry: int, given: dict[V
         with np.errstate(all="ignore"):
             masses.append(float(np.nansum(np.exp(values) * weights)))
     return masses
-
-
-def describe_data(declared: Declared, result: Audit) -> Dataset:
-    def digest(array: Array) -> int:
-        return int(pd.util.hash_array(array.astype(float).ravel() + 0.0).sum())
-
-    plain = failures = 0
-    trials = 0.0
-    for observed in declared.observed:
-        plain += digest(observed.data)
-        if (
-            family(observed.rv) in ("Binomial", "BetaBinomial")
-            and (n := declared.constant(parameters(observed.rv)[0])) is not None
-        ):
-            failures += digest(n - observed.data)
-            trials += float(np.broadcast_to(n, observed.data.shape).sum())
-    return Dataset(
-        size=sum(o.data.size for o in declared.observed),
-        digests=(plain % 2**64, (plain + failures) % 2**64),
-        discrete=sum(o.data.size for o in declared.observed if not o.rv.dtype.startswith("float")),
-        trials=trials,
-        families={o.name: family(o.rv) for o in declared.observed},
-        is_partial=any(result.roles[name] == "likelihood" for name in declared.potentials),
-    )
