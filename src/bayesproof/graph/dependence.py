@@ -147,7 +147,7 @@ def _unused(shape: tuple[int, ...]) -> Array:
 
 
 def _least(ends: Array, axes: Iterable[int], keepdims: bool = False) -> Array:
-    return ends.min(tuple(axis + 1 for axis in axes), keepdims=keepdims, initial=np.inf)
+    return np.min(ends, tuple(axis + 1 for axis in axes), keepdims=keepdims, initial=np.inf)
 
 
 @dataclass
@@ -276,7 +276,7 @@ class _Tracer:
         for axis in axes:
             # Indexing a table of the index's own ends puts them where the entries that it picks will lie.
             ends = self.known[symbolic[axis]]
-            along = np.expand_dims(ends.reshape(2, -1), [k + 1 for k in range(table.ndim) if k != axis])
+            along = np.expand_dims(ends.reshape(2, -1), tuple(k + 1 for k in range(table.ndim) if k != axis))
             spread = np.broadcast_to(along, np.broadcast_shapes(along.shape, pooled.shape))
             own = (*index[:axis], np.arange(ends[0].size).reshape(ends.shape[1:]), *index[axis + 1 :])
             result = np.minimum(result, [side[own] for side in spread])
