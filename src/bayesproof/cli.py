@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import runpy
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
@@ -30,7 +29,8 @@ def _parser() -> argparse.ArgumentParser:
         nargs="*",
         metavar="NAME or FILE.py",
         help="lecture models (all by default), or Python files. A file's top-level PyMC models are verified, as are "
-        "its dicts of models and its functions that return one; a Solution named MODEL_claim, or claim, is checked.",
+        "its dicts of models and its functions that return one. Every Solution in it is checked: with several "
+        "models, name each MODEL_claim.",
     )
     verify.add_argument("--seed", type=int, help="make the run reproducible")
     verify.add_argument("--json", action="store_true", help="print the full reports as JSON")
@@ -91,48 +91,12 @@ def _jobs(names: list[str]) -> dict[str, Job]:
         if name in lectures:
             jobs[name] = lambda name=name: (lectures[name].build(), None)  # type: ignore[misc]
         elif Path(name).suffix == ".py" and Path(name).is_file():
-            jobs |= {f"{name}:{key}": job for key, job in _read_file(Path(name)).items()}
+            from bayesproof.verification.scripts import read_script
+
+            jobs |= {f"{name}:{key}": job for key, job in read_script(Path(name)).items()}
         else:
             raise bp.InputError(f"{name!r} is neither a Python file nor a lecture model; see `bayesproof list`.")
     return jobs
-
-
-def _read_file(path: Path) -> dict[str, Job]:
-    from inspect import isfunction, signature
-
-    from pymc.model.core import BaseModel
-
-    sys.path.insert(0, str(path.resolve().parent))
-    try:
-        names = runpy.run_path(str(path))
-    except Exception as error:
-        raise bp.InputError(f"{path} failed to run: {type(error).__name__}: {error}") from error
-    for name, value in list(names.items()):
-        if isinstance(value, dict) and not name.startswith("_"):
-            names |= {f"{name}[{key}]": item for key, item in value.items() if isinstance(item, BaseModel)}
-    models = {name: value for name, value in names.items() if isinstance(value, BaseModel) and not name.startswith("_")}
-    for name, value in names.items():
-        if isfunction(value) and value.__module__ == names["__name__"] and not name.startswith("_"):
-            # Only a function that plainly builds a model is called; others may do anything.
-            builds = "Model" in value.__code__.co_names or "Model" in str(signature(value).return_annotation)
-            if (
-                builds
-                and all(p.default is not p.empty for p in signature(value).parameters.values())
-                and name != "main"
-            ):
-                models[name] = value
-    if not models:
-        raise bp.InputError(f"{path} defines no PyMC model at its top level.")
-
-    def job(name: str) -> tuple[Any, Any]:
-        claim = names.get(f"{name}_claim", names.get("claim") if len(models) == 1 else None)
-        return models[name]() if isfunction(models[name]) else models[name], claim
-
-    if "claim" in names and len(models) > 1:
-        raise bp.InputError(
-            f"{path} has several models, so name each claim after its model, as in {next(iter(models))}_claim."
-        )
-    return {name: partial(job, name) for name in models}
 
 
 def _verify(jobs: dict[str, Job], seed: int | None) -> dict[str, Any]:

@@ -16,13 +16,13 @@ class Solution(Displayed):
 
     posterior
         A distribution for each free variable, by name. Array parameters give an array variable's
-        marginals. Frozen SciPy, PyMC `.dist()` and PreliZ distributions serve, as does a function
-        that returns the log density.
+        marginals. Frozen SciPy, PyMC `.dist()` and PreliZ distributions serve, as do a list of
+        them by row and a function that returns the normalised log density.
     log_evidence
         The log marginal likelihood.
     log_density
         The normalised joint log posterior, where the marginals do not give it. It takes the
-        variables as keywords, or as one dict.
+        variables as keywords, or as one dict, or the value of the only variable.
     predictive
         For each observed variable, the posterior predictive distribution of a repeated observation.
     map

@@ -9,6 +9,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
 from scipy import stats
 
 from bayesproof.conjugate import DirichletCategorical
@@ -38,6 +39,8 @@ class Distribution:
     marginals: Any = None
     #: Draws of a multivariate distribution, from a count and a generator.
     draw: Callable[[int, np.random.Generator], Array] | None = None
+    #: False for a user's function, whose constant nothing vouches for.
+    is_normalised: bool = True
 
     def total(self, rows: Array) -> Array:
         with np.errstate(all="ignore"):
@@ -51,6 +54,10 @@ class Distribution:
 def as_distribution(distribution: Any, name: str, event_ndim: int = 0) -> Distribution:
     """A function is taken to give the log density of the last `event_ndim` axes together."""
     kind = type(distribution)
+    if isinstance(distribution, Distribution):
+        return distribution
+    if isinstance(distribution, list | tuple) or (isinstance(distribution, np.ndarray) and distribution.ndim):
+        return _stacked([as_distribution(row, name) for row in distribution], name)
     if isinstance(distribution, stats.distributions.rv_frozen):
         logpdf = distribution.logpdf if hasattr(distribution, "logpdf") else distribution.logpmf
         return Distribution(
@@ -59,7 +66,7 @@ def as_distribution(distribution: Any, name: str, event_ndim: int = 0) -> Distri
     if kind.__name__ in _MULTIVARIATE:
         return _MULTIVARIATE[kind.__name__](distribution)
     if isinstance(distribution, Variable) and is_random(distribution.owner):
-        return _from_pymc(distribution)
+        return _from_pymc(distribution, name)
     if kind.__module__.startswith("preliz"):
         named = dict(zip(distribution.param_names, distribution.params, strict=True))
         if "multivariate" in kind.__module__:
@@ -68,13 +75,85 @@ def as_distribution(distribution: Any, name: str, event_ndim: int = 0) -> Distri
     if hasattr(distribution, "icdf"):
         return Distribution(kind.__name__, distribution.logpdf, marginals=_RandomVariable(distribution))
     if callable(distribution) and not hasattr(distribution, "rvs") and not inspect.isclass(distribution):
-        return Distribution(
-            "function", lambda rows: np.array([np.sum(distribution(row)) for row in rows], float), event_ndim
-        )
+        label = f"The function for `{name}`, which must take a value of it and return its log density,"
+
+        def by_row(rows: Array) -> Array:
+            return np.array([log_value(distribution, row, label) for row in rows], float)
+
+        return Distribution("function", by_row, event_ndim, is_normalised=False)
     raise InputError(
         f"The distribution for `{name}` must be a frozen SciPy distribution such as `stats.beta(2, 3)`, "
-        "a PyMC `.dist()`, a "
-        f"PreliZ distribution or a log-density function, but is a {kind.__name__}."
+        "a PyMC `.dist()`, a PreliZ distribution, a list of those by row, or a log-density function, "
+        f"but is a {kind.__name__}."
+    )
+
+
+def log_value(function: Callable[[Any], Any], argument: Any, label: str) -> float:
+    """The sum of what a user's function returns, or NaN where its arithmetic fails."""
+    try:
+        value = function(argument)
+        return float(np.sum(value.eval() if isinstance(value, Variable) else value))
+    except ArithmeticError:
+        return np.nan
+    except Exception as error:
+        # This is how `math.log` reports a zero.
+        if isinstance(error, ValueError) and str(error).startswith(("math domain error", "expected a positive")):
+            return np.nan
+        raise InputError(f"{label} raised {type(error).__name__}: {error}") from error
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """Marginals that differ along the first axis of `shape`."""
+
+    rows: list[Any]
+    shape: tuple[int, ...]
+
+    def apply(self, functions: list[Callable[[Array], Array]], x: Any, event_ndim: int = 0) -> Array:
+        x = np.broadcast_to(x, np.broadcast_shapes(np.shape(x), self.shape))
+        axis = x.ndim - len(self.shape)
+        shape = np.delete(x.shape, axis)[: x.ndim - 1 - event_ndim]
+        return np.stack([np.reshape(f(x.take(i, axis)), shape) for i, f in enumerate(functions)], axis)
+
+    def _gathered(self, results: list[tuple[Array, ...]]) -> tuple[Array, ...]:
+        return tuple(
+            np.stack([np.broadcast_to(v, self.shape[1:]) for v in part]) for part in zip(*results, strict=True)
+        )
+
+    def cdf(self, x: Array) -> Array:
+        return self.apply([row.cdf for row in self.rows], x)
+
+    def sf(self, x: Array) -> Array:
+        return self.apply([row.sf for row in self.rows], x)
+
+    def ppf(self, q: Array) -> Array:
+        return self.apply([row.ppf for row in self.rows], q)
+
+    def support(self) -> tuple[Array, ...]:
+        return self._gathered([row.support() for row in self.rows])
+
+    def stats(self, moments: str) -> tuple[Array, ...]:
+        return self._gathered([row.stats(moments=moments) for row in self.rows])
+
+
+def _stacked(rows: list[Distribution], name: str) -> Distribution:
+    """Independent distributions, one for each index of the first axis."""
+    if len({(row.shape, row.event_ndim) for row in rows}) != 1 or any(row.marginals is None for row in rows):
+        raise InputError(
+            f"The list for `{name}` must hold distributions of one shape that SciPy has, one for each row."
+        )
+    first = rows[0]
+    if not first.shape and first.remake and len({(row.family, *row.parameters) for row in rows}) == 1:
+        values = {key: np.array([row.parameters[key] for row in rows]) for key in first.parameters}
+        return as_distribution(first.remake(**values), name)
+    marginals = _Rows([row.marginals for row in rows], (len(rows), *first.shape))
+    draws = [row.draw for row in rows if row.draw]
+    return Distribution(
+        first.family,
+        lambda x: marginals.apply([row.logpdf for row in rows], x, first.event_ndim),
+        first.event_ndim,
+        marginals=marginals,
+        draw=(lambda size, rng: np.stack([draw(size, rng) for draw in draws], axis=1)) if draws else None,
     )
 
 
@@ -125,7 +204,18 @@ def _wishart(d: Any, remake: Any) -> Distribution:
     )
 
 
+def _matrix_normal(d: Any) -> Distribution:
+    return Distribution(
+        "matrix_normal",
+        lambda x: np.reshape(d.logpdf(x), x.shape[:-2]),
+        2,
+        marginals=stats.norm(d.mean, np.sqrt(np.outer(np.diag(d.rowcov), np.diag(d.colcov)))),
+        draw=lambda size, rng: d.rvs(size, random_state=rng).reshape(size, *d.mean.shape),
+    )
+
+
 _MULTIVARIATE: dict[str, Callable[[Any], Distribution]] = {
+    "matrix_normal_frozen": _matrix_normal,
     "dirichlet_frozen": _dirichlet,
     "dirichlet_multinomial_frozen": _dirichlet_multinomial,
     "multivariate_normal_frozen": lambda d: _vector(
@@ -155,7 +245,9 @@ _PYMC_AS_SCIPY: dict[str, Callable[..., Any]] = {
     "Exponential": lambda scale: stats.gamma(1, scale=scale),
     "Gamma": lambda shape, scale: stats.gamma(shape, scale=scale),
     "InvGamma": lambda shape, scale: stats.invgamma(shape, scale=scale),
+    "MatrixNormal": lambda mean, rows, columns: stats.matrix_normal(mean, rows @ rows.T, columns @ columns.T),
     "MvNormal": stats.multivariate_normal,
+    "MvStudentT": lambda df, mean, scale: stats.multivariate_t(mean, scale, df),
     "NegBinomial": stats.nbinom,
     "Normal": stats.norm,
     "Pareto": lambda shape, least: stats.pareto(shape, scale=least),
@@ -166,20 +258,42 @@ _PYMC_AS_SCIPY: dict[str, Callable[..., Any]] = {
 }
 
 
-def _as_scipy(name: str, values: list[Any]) -> Distribution:
-    return as_distribution(_PYMC_AS_SCIPY[name](*(v.reshape(()) if v.size == 1 else v for v in values)), name)
+_UNVOUCHED = ("CustomDist", "Flat", "HalfFlat", "CAR", "ICAR")
 
 
-def _from_pymc(rv: Variable) -> Distribution:
+def _as_scipy(rv: Variable, values: list[Any]) -> Distribution:
+    """SciPy's multivariate distributions take one set of parameters, so rows of them are stacked."""
+    op = rv.owner.op
+    cores = (
+        [value.shape[value.ndim - n :] for value, n in zip(values, op.ndims_params, strict=True)]
+        if op.ndim_supp
+        else []
+    )
+    batch = np.broadcast_shapes(*(v.shape[: v.ndim - len(core)] for v, core in zip(values, cores, strict=False)))
+    if np.prod(batch) > 1:
+        values = [np.broadcast_to(value, batch + core) for value, core in zip(values, cores, strict=True)]
+        return _stacked([_as_scipy(rv, [np.asarray(v[i]) for v in values]) for i in range(batch[0])], family(rv))
+    shapes = cores or [() if value.size == 1 else value.shape for value in values]
+    arguments = (value.reshape(shape)[()] for value, shape in zip(values, shapes, strict=True))
+    return as_distribution(_PYMC_AS_SCIPY[family(rv)](*arguments), family(rv))
+
+
+def _from_pymc(rv: Variable, name: str) -> Distribution:
     """The usual families as SciPy's, which have quantiles and named parameters; any other by its logp."""
     if family(rv) in _PYMC_AS_SCIPY:
-        return _as_scipy(family(rv), evaluate(parameters(rv), {}))
+        if any(is_random(v.owner) for v in ancestors(parameters(rv))):
+            raise InputError(f"The distribution for `{name}` has random parameters; give it numbers.")
+        try:
+            return _as_scipy(rv, evaluate(parameters(rv), {}))
+        except (ValueError, np.linalg.LinAlgError) as error:
+            raise InputError(f"The distribution for `{name}` has invalid parameters: {error}") from error
 
     def logpdf(rows: Array) -> Array:
         value = pt.tensor(dtype=rv.dtype, shape=rows.shape[1:])
         return evaluate_rows([pm.logp(rv, value)], {}, {value: rows})[0]
 
-    return Distribution(family(rv), logpdf, getattr(rv.owner.op, "ndim_supp", 0))
+    event_ndim = getattr(rv.owner.op, "ndim_supp", 0)
+    return Distribution(family(rv), logpdf, event_ndim, is_normalised=family(rv) not in _UNVOUCHED)
 
 
 @dataclass(frozen=True)
@@ -214,7 +328,7 @@ def prior_distribution(declared: Declared, free: Free) -> Any:
     values = [declared.constant(p) for p in parameters(free.rv)]
     if family(free.rv) not in _PYMC_AS_SCIPY or declared.added_transforms(free) or any(v is None for v in values):
         return None
-    return _as_scipy(family(free.rv), values).marginals
+    return _as_scipy(free.rv, values).marginals
 
 
 def scalar_prior(prior: Any) -> tuple[Callable[[Array], Array], tuple[float, float], Array]:

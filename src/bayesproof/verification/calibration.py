@@ -1,7 +1,9 @@
 """Calibration by simulation, for models with no formula to check against."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -31,6 +33,7 @@ from bayesproof.verification.verify import read_rate
 
 _RANKS = 100
 _TOLERATED_FAILURES = 0.02
+_NOTES_SHOWN = 8
 
 
 def calibrate(
@@ -76,16 +79,22 @@ def calibrate(
     done: list[Any] = [result for result in results if not isinstance(result, Exception)]
     if len(done) < 10:
         raise errors[0]
-    tests, curves = _choice_tests(list(model), done) if isinstance(model, Mapping) else _rank_tests(done)
+    notes: list[str] = []
+    if isinstance(model, Mapping):
+        tests, curves = _choice_tests(list(model), done)
+        notes += _commonest_notes(list(model), done)
+    else:
+        tests, curves = _rank_tests(done)
+    tables = sampled.judge(tests, rate)
+    # No term of any statistic is further than 1 from its mean, which bounds what the lost fits could have done.
+    lost = len(errors) / count
+    for table in tables:
+        could_fail = (table["sampled"] - table["exact"]).abs() + lost > table["detectable"]
+        table.loc[could_fail & (table["status"] == "pass"), "status"] = "inconclusive"
     failures = [f"{len(errors)} of {count} fits failed, and are left out. The first: {errors[0]}"] if errors else []
-    is_doubtful = len(errors) > _TOLERATED_FAILURES * count
-    return Report.of(
-        sampled.judge(tests, rate),
-        rate,
-        doubts=tuple(failures * is_doubtful),
-        notes=tuple(failures * (not is_doubtful)),
-        curves=curves,
-    )
+    if lost > _TOLERATED_FAILURES:
+        return Report.of(tables, rate, doubts=tuple(failures), notes=tuple(notes), curves=curves)
+    return Report.of(tables, rate, notes=(*failures, *notes), curves=curves)
 
 
 def _source(model: Any) -> pm.Model:
@@ -150,21 +159,38 @@ def _rank_tests(results: list[dict[str, float]]) -> tuple[list[sampled.Tests], d
     return tests, {"ranks": {names[k]: ranks[:, k].tolist() for k in sorted(np.argsort(-gaps)[:6])}}
 
 
-def _one_choice(
-    models: list[pm.Model], sources: list[pm.Model], weights: Array, rng: np.random.Generator
-) -> tuple[int, Array]:
+@dataclass(frozen=True)
+class _Choice:
+    """The model that made the data, and each model's posterior probability and the notes on its evidence."""
+
+    true: int
+    probabilities: Array
+    notes: list[tuple[str, ...]]
+
+
+def _one_choice(models: list[pm.Model], sources: list[pm.Model], weights: Array, rng: np.random.Generator) -> _Choice:
     chosen = int(rng.choice(len(models), p=weights))
-    data, logs = simulate(Declared(sources[chosen]), rng)[1], []
+    data = simulate(Declared(sources[chosen]), rng)[1]
+    evidences = []
     for model in models:
         declared = Declared(with_data(model, data))
-        logs.append(evidence_of(declared, audit(declared, None), None, "auto", Options(effort=0.05), rng).log_evidence)
-    return chosen, special.softmax(np.log(weights) + logs)
+        evidences.append(evidence_of(declared, audit(declared, None), None, "auto", Options(effort=0.05), rng))
+    probabilities = special.softmax(np.log(weights) + [evidence.log_evidence for evidence in evidences])
+    return _Choice(chosen, probabilities, [evidence.notes for evidence in evidences])
 
 
-def _choice_tests(names: list[str], results: list[tuple[int, Array]]) -> tuple[list[sampled.Tests], dict[str, Any]]:
+def _commonest_notes(names: list[str], results: list[_Choice]) -> list[str]:
+    counts = Counter(
+        (name, note) for result in results for name, notes in zip(names, result.notes, strict=True) for note in notes
+    )
+    shown = [f"{name}, in {times} fit(s): {note}" for (name, note), times in counts.most_common(_NOTES_SHOWN)]
+    return shown + [f"{len(counts) - len(shown)} rarer notes are left out."] * (len(counts) > len(shown))
+
+
+def _choice_tests(names: list[str], results: list[_Choice]) -> tuple[list[sampled.Tests], dict[str, Any]]:
     """Given its stated probability p, a model is the true one with probability p, whatever else p is weighted by."""
-    probability = np.array([p for _, p in results])
-    came_true = np.array([chosen for chosen, _ in results])[:, None] == np.arange(len(names))
+    probability = np.array([result.probabilities for result in results])
+    came_true = np.array([result.true for result in results])[:, None] == np.arange(len(names))
     tests, count = [], len(results)
     for check, weight in (
         ("how often true", np.ones_like(probability)),

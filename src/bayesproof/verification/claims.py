@@ -2,58 +2,22 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import integrate
 
 from bayesproof import inputs
 from bayesproof.errors import InputError
 from bayesproof.graph.declared import Declared
-from bayesproof.graph.distributions import Distribution, as_distribution
+from bayesproof.graph.distributions import Distribution, as_distribution, log_value
 from bayesproof.graph.identity import Points
-from bayesproof.graph.recognition import ExactSolution
+from bayesproof.graph.variables import Free, family
 from bayesproof.inputs import Array
 from bayesproof.solution import Solution
-
-
-@dataclass(frozen=True)
-class Tabulated:
-    """Quantiles and moments of a scalar distribution that is known only by its log density."""
-
-    logpdf: Callable[[Array], Array]
-    near: Array
-
-    @cached_property
-    def _table(self) -> tuple[Array, Array]:
-        knots = np.unique(np.quantile(self.near, np.linspace(0, 1, 101)))
-        reach = (knots[-1] - knots[0]) * np.geomspace(1e-6, 100, 400)
-        x = np.concatenate(
-            [
-                knots[0] - reach[::-1],
-                np.interp(np.arange(3001) / 3000, np.linspace(0, 1, len(knots)), knots),
-                knots[-1] + reach,
-            ]
-        )
-        with np.errstate(all="ignore"):
-            logs = np.nan_to_num(self.logpdf(x), nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
-            cumulative = integrate.cumulative_trapezoid(np.exp(logs - logs.max()), x, initial=0)
-        return x, cumulative / cumulative[-1]
-
-    def cdf(self, x: Array) -> Array:
-        return np.interp(x, *self._table)
-
-    def sf(self, x: Array) -> Array:
-        return 1 - self.cdf(x)
-
-    def ppf(self, q: Array) -> Array:
-        return np.interp(q, *self._table[::-1])
-
-    def stats(self, moments: str) -> tuple[float, ...]:
-        """A table cannot vouch for the tails that moments depend on."""
-        return np.nan, np.nan, np.nan
+from bayesproof.verification.angles import on_circle
+from bayesproof.verification.support import is_angle, scalar_range
 
 
 @dataclass(frozen=True)
@@ -65,76 +29,126 @@ class Claim:
     log_evidence: float | None
     log_density: Callable[[Points], Array] | None
     map: dict[str, Array]
+    #: False for the model's recognised closed form.
+    is_users: bool
 
     @classmethod
-    def read(cls, solution: Any, declared: Declared) -> "Claim":
+    def read(cls, solution: Any, declared: Declared, is_users: bool) -> "Claim":
         if not isinstance(solution, Solution):
             raise InputError(f"A claim must be a `bayesproof.Solution`, but is a {type(solution).__name__}.")
-        free, observed = (
-            {f.name: f.shape for f in declared.free},
-            {o.name: o.data.shape for o in declared.observed},
-        )
+        free = {f.name: f for f in declared.free}
+        observed = {o.name: o for o in declared.observed}
 
-        def named(part: str, shapes: dict[str, tuple[int, ...]]) -> dict[str, Any]:
-            given = getattr(solution, part) or {}
+        def named(part: str, variables: Mapping[str, Any]) -> dict[str, Any]:
+            given = getattr(solution, part)
+            given = {} if given is None else given
             if not isinstance(given, Mapping):
-                raise InputError(f"The claim's `{part}` must be a dict by variable name, from {list(shapes)}.")
-            given = {name if name in shapes else declared.model.name_for(name): value for name, value in given.items()}
-            if unknown := [name for name in given if name not in shapes]:
+                raise InputError(f"The claim's `{part}` must be a dict by variable name, from {list(variables)}.")
+            full = {name if name in variables else declared.model.name_for(str(name)): v for name, v in given.items()}
+            if unknown := [name for name in full if name not in variables]:
                 raise InputError(
-                    f"The claim's `{part}` names `{unknown[0]}`, but the model has only {list(shapes)} there."
+                    f"The claim's `{part}` names `{unknown[0]}`, but the model has only {list(variables)} there."
                 )
-            return given
+            return full
 
-        def distributions(part: str, shapes: dict[str, tuple[int, ...]]) -> dict[str, Distribution]:
-            given = named(part, shapes).items()
-            claimed = {name: as_distribution(d, name, len(shapes[name]) * (part == "posterior")) for name, d in given}
-            for name, one in claimed.items():
-                if len(one.shape) > len(shapes[name]) or any(
-                    a not in (1, b) for a, b in zip(one.shape[::-1], shapes[name][::-1], strict=False)
-                ):
-                    raise InputError(
-                        f"The claimed {part} of `{name}` has shape {one.shape}, but the variable {shapes[name]}."
-                    )
-            return claimed
-
+        posterior = {name: _posterior(d, declared, free[name]) for name, d in named("posterior", free).items()}
+        predictive = {}
+        for name, given in named("predictive", observed).items():
+            claimed = _fitting(as_distribution(given, name), "predictive", name, observed[name].data.shape)
+            predictive[name] = on_circle(claimed) if family(observed[name].rv) == "VonMises" else claimed
         evidence = solution.log_evidence
-        claim = cls(
-            distributions("posterior", free),
-            distributions("predictive", observed),
-            None
-            if evidence is None
-            else float(inputs.with_ndim("log_evidence", np.squeeze(inputs.numbers("log_evidence", evidence)), 0)),
-            solution.log_density
-            if isinstance(solution, ExactSolution)
-            else _by_point(solution.log_density, list(free)),
-            {
-                name: inputs.aligned(**{name: inputs.numbers(name, v), "the variable": np.empty(free[name])})[0]
-                for name, v in named("map", free).items()
-            },
-        )
-        if not (claim.posterior or claim.predictive or claim.log_density or claim.map or evidence is not None):
+        if evidence is not None:
+            evidence = float(inputs.with_ndim("log_evidence", np.squeeze(inputs.numbers("log_evidence", evidence)), 0))
+        log_density = solution.log_density
+        if is_users and log_density is not None:
+            log_density = _by_point(log_density, declared)
+        modes = {name: _mode(value, free[name]) for name, value in named("map", free).items()}
+        if not (posterior or predictive or log_density or modes or evidence is not None):
             raise InputError("The claim is empty, so there is nothing to check.")
-        return claim
+        return cls(posterior, predictive, evidence, log_density, modes, is_users)
+
+    @property
+    def functions(self) -> list[str]:
+        """The variables whose claimed posterior has a constant that nothing vouches for."""
+        return [name for name, claimed in self.posterior.items() if not claimed.is_normalised and self.is_users]
 
 
-def _by_point(function: Callable[..., Any] | None, names: list[str]) -> Callable[[Points], Array] | None:
-    if function is None:
-        return None
+def _fitting(claimed: Distribution, part: str, name: str, shape: tuple[int, ...]) -> Distribution:
+    try:
+        own = claimed.shape
+    except (ValueError, TypeError) as error:
+        raise InputError(f"The parameters of the claimed {part} of `{name}` do not fit together: {error}") from None
+    core = slice(len(own) - claimed.event_ndim, None)
+    fits = len(own) <= len(shape) and all(a in (1, b) for a, b in zip(own[::-1], shape[::-1], strict=False))
+    if not fits or claimed.event_ndim > len(shape) or (own and own[core] != shape[len(shape) - claimed.event_ndim :]):
+        raise InputError(f"The claimed {part} of `{name}` has shape {own}, but the variable {shape}.")
+    return claimed
+
+
+def _posterior(given: Any, declared: Declared, free: Free) -> Distribution:
+    claimed = _fitting(as_distribution(given, free.name, len(free.shape)), "posterior", free.name, free.shape)
+    if is_angle(free):
+        claimed = on_circle(claimed)
+    if claimed.is_normalised or free.shape:
+        return claimed
+    return replace(claimed, logpdf=partial(_within, claimed.logpdf, *scalar_range(declared, free)))
+
+
+def _within(logpdf: Callable[[Array], Array], low: float, high: float, x: Array) -> Array:
+    """A formula speaks only of the variable's support."""
+    inside = (x >= low) & (x <= high)
+    values = np.full(len(x), -np.inf)
+    values[inside] = logpdf(x[inside])
+    return values
+
+
+def _mode(given: Any, free: Free) -> Array:
+    value = inputs.numbers(free.name, given)
+    try:
+        return np.broadcast_to(value.reshape(()) if value.size == 1 else value, free.shape)
+    except ValueError:
+        raise InputError(
+            f"The claimed MAP of `{free.name}` has shape {value.shape}, but the variable {free.shape}."
+        ) from None
+
+
+def _by_point(function: Any, declared: Declared) -> Callable[[Points], Array]:
+    names = [f.name for f in declared.free]
+    if not names:
+        raise InputError("The claim has a `log_density`, but the model has no free variable.")
     if not callable(function):
         raise InputError(f"The claim's `log_density` must be a function of {names}.")
-    signature = inspect.signature(function)
-    try:
-        signature.bind(**dict.fromkeys(names))
-        takes_keywords = True
-    except TypeError:
-        takes_keywords = False
-        if sum(p.default is p.empty and p.kind is not p.VAR_KEYWORD for p in signature.parameters.values()) != 1:
-            raise InputError(f"The claim's `log_density` must take {names} as keywords, or one dict of them.") from None
+    call = _way_to_call(function, declared)
+    label = f"The claim's `log_density`, which must take {names} as keywords or in one dict,"
 
     def at(points: Points) -> Array:
         rows = [dict(zip(points, values, strict=True)) for values in zip(*points.values(), strict=True)]
         with np.errstate(all="ignore"):
-            return np.array([np.sum(function(**row) if takes_keywords else function(row)) for row in rows], float)
+            return np.array([log_value(call, row, label) for row in rows])
 
     return at
+
+
+def _way_to_call(function: Callable[..., Any], declared: Declared) -> Callable[[Points], Any]:
+    """By keywords, with one dict, or with the value of the only variable."""
+    names = [f.name for f in declared.free]
+
+    def accepts(*values: Any, **keywords: Any) -> bool:
+        try:
+            inspect.signature(function).bind(*values, **keywords)
+        except (TypeError, ValueError):
+            return False
+        return True
+
+    if accepts(**dict.fromkeys(names)):
+        return lambda point: function(**point)
+    if not accepts(None):
+        raise InputError(f"The claim's `log_density` must take {names} as keywords, or one dict of them.")
+    if len(names) == 1:
+        start = {name: values[0] for name, values in declared.constrain(declared.start[None]).items()}
+        try:
+            with np.errstate(all="ignore"):
+                float(np.sum(function(start)))
+        except Exception:
+            return lambda point: function(point[names[0]])
+    return function

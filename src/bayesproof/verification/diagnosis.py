@@ -295,6 +295,16 @@ def diagnose_constant(
     return Finding("constant", None, text, "log_evidence", got, right, slip)
 
 
+def diagnose_mass(variable: str, log_mass: float, tolerance: float) -> Finding:
+    """For a function that is not normalised: `variable`'s posterior, or the joint one if that is ""."""
+    subject = f"The function for `{variable}`" if variable else "`log_density`"
+    halves = 2 * log_mass / LOG_2PI
+    is_two_pi = abs(halves) > 0.5 and abs(halves - np.rint(halves)) < 3 * tolerance
+    text = f"{subject} has the wrong constant: the log of its integral {right_and_got(log_mass, 0.0)}."
+    slip = "a wrong power of 2π" if is_two_pi else None
+    return Finding("constant", variable or None, text, "log mass", log_mass, 0.0, slip)
+
+
 def diagnose_value(part: str, variable: str, got: float, right: float, n: int) -> Finding:
     text = f"The MAP estimate of `{variable}` " + (
         "does not exist." if np.isnan(right) else f"{right_and_got(got, right)}."
@@ -302,19 +312,23 @@ def diagnose_value(part: str, variable: str, got: float, right: float, n: int) -
     return Finding(part, variable, text, part, got, right, _value_slip("mean", got, right, [], n))
 
 
-def non_uniformity(claimed: Distribution, values: Array, weights: Array) -> Array:
+def non_uniformity(claimed: Distribution, values: Array, weights: Array, is_periodic: bool) -> Array:
     """Weighted means of Legendre polynomials of the CDF. Under the right marginal they are all zero."""
     with np.errstate(all="ignore"):
         uniform = 2 * claimed.marginals.cdf(values).reshape(len(values), -1) - 1
+    if is_periodic:
+        # The CDF of an angle jumps where the circle is cut, and a grid needs functions that do not.
+        turns = np.pi * uniform[..., None] * [1, 2]
+        return np.tensordot(weights, np.concatenate([np.sin(turns), np.cos(turns)], axis=-1), 1).ravel()
     return np.tensordot(weights, np.polynomial.legendre.legvander(uniform, 4)[..., 1:], 1).ravel()
 
 
 def diagnose_by_fit(
-    variable: str, claimed: Distribution, values: Array, weights: Array, tolerance: float
+    variable: str, claimed: Distribution, values: Array, weights: Array, tolerance: float, is_periodic: bool
 ) -> list[Finding]:
     """Where the true marginal is known only as weighted points: refit the family until its CDF is uniform on them."""
     if claimed.remake is not None and values.ndim == 1:
-        fitted = _Family(claimed, lambda one, rows: non_uniformity(one, rows, weights))
+        fitted = _Family(claimed, lambda one, rows: non_uniformity(one, rows, weights, is_periodic))
         if findings := _fewest_changes("posterior", variable, fitted, values, lambda moments: moments, tolerance, 0, 3):
             return findings
     return [Finding("posterior", variable, f"The posterior of `{variable}` is wrong.")]

@@ -4,11 +4,7 @@ log joint − log posterior is the same at every point, and is the log evidence.
 wrong posterior; an offset means a wrong constant.
 """
 
-from dataclasses import dataclass, field, replace
-from typing import Any
-
 import numpy as np
-import pandas as pd
 
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.distributions import Distribution, as_distribution
@@ -18,28 +14,11 @@ from bayesproof.graph.variables import Free, element_names
 from bayesproof.inputs import Array
 from bayesproof.verification import diagnosis
 from bayesproof.verification.claims import Claim
+from bayesproof.verification.outcome import Implied, Kind, Outcome
 from bayesproof.verification.report import Finding, rows
 
 # A user's formula rounds more than ours: differences of log-Gammas lose a factor of log n.
 _SLACK = 4
-
-
-@dataclass
-class Outcome:
-    """Rows and findings so far, and which parts of the claim they settle."""
-
-    tables: list[pd.DataFrame] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)
-    #: ("posterior", name), ("predictive", name), ("map", ""), ("joint", "") or ("evidence", "").
-    settled: set[tuple[str, str]] = field(default_factory=set)
-    curves: dict[str, Any] = field(default_factory=dict)
-    #: The claim gives the whole posterior, and it is right.
-    posterior_is_right: bool = False
-
-    def add(self, table: pd.DataFrame, *settles: tuple[str, str]) -> bool:
-        self.tables.append(table)
-        self.settled.update(settles)
-        return bool((table["status"] == "pass").all())
 
 
 def observation_count(declared: Declared) -> int:
@@ -49,7 +28,11 @@ def observation_count(declared: Declared) -> int:
 def claimed_points(claimed: Distribution, shape: tuple[int, ...], count: int, rng: np.random.Generator) -> Array | None:
     with np.errstate(all="ignore"):
         if claimed.draw is not None:
-            points = claimed.draw(count, rng)
+            repeats = int(np.prod(shape) // np.prod(claimed.shape))
+            points = claimed.draw(count * repeats, rng)
+            points = (
+                points.reshape(count, *shape) if shape[len(shape) - len(claimed.shape) :] == claimed.shape else points
+            )
         elif claimed.marginals is not None:
             points = claimed.marginals.ppf(rng.uniform(0.002, 0.998, (count, *shape)))
         else:
@@ -104,6 +87,8 @@ def _spread(joint: Joint, claimed: Array) -> tuple[float, float, Array, int]:
         tolerance = _SLACK * (joint.tolerance + 1e-15 * np.nan_to_num(np.abs(claimed), posinf=0))
         best = int(np.where(np.isfinite(residual) & ~ignored, tolerance, np.inf).argmin())
         gaps = np.where(ignored, 0, np.nan_to_num(np.abs(residual - residual[best]), nan=np.inf, posinf=np.inf))
+    # A claim that is nowhere finite is not excused by the points that are ignored.
+    gaps[best] = 0 if np.isfinite(residual[best]) and not ignored[best] else np.inf
     worst = int((gaps / (tolerance + tolerance[best])).argmax())
     return (
         float(gaps[worst]),
@@ -135,14 +120,9 @@ def _stands_alone(declared: Declared, free: Free, event_ndim: int, points: Point
 
 
 def check_identity(
-    declared: Declared,
-    claim: Claim,
-    draws: Points | None,
-    offset: tuple[float, float] | None,
-    rng: np.random.Generator,
-    outcome: Outcome,
-) -> None:
-    """`offset` is what turns the declared density's log integral into a log evidence, and its error."""
+    declared: Declared, claim: Claim, draws: Points | None, rng: np.random.Generator, outcome: Outcome
+) -> Points | None:
+    """Settle the claim's shape, though not its constants. Returns points that the model allows, if it found enough."""
     # The data may rule out all that is near the initial point, as they do for a Uniform's upper end.
     for width in (1, 3, 10):
         points = _points(declared, claim, draws, width, rng) if declared.free else {}
@@ -150,53 +130,48 @@ def check_identity(
         possible = np.isfinite(joint.values)
         if possible.sum() >= min(4, possible.size):
             break
-    if not possible.any():
-        return
+    else:
+        return None
     inside = {name: values[possible] for name, values in points.items()}
     alone = [
         f
         for f in declared.free
         if f.name in claim.posterior
-        and possible.sum() > 1
+        # A spread cannot show at one point.
+        and len(np.unique(inside[f.name], axis=0)) > 1
         and _stands_alone(declared, f, claim.posterior[f.name].event_ndim, inside, rng)
     ]
     passed = [_check_alone(declared, claim.posterior[f.name], f, joint, outcome) for f in alone]
-    if claim.log_density is not None:
-        claimed = claim.log_density(points)
-        gap, tolerance, residual, best = _spread(joint, claimed)
-        passed = [outcome.add(rows("identity", "joint", 0.0, gap, 0.0, tolerance, "identity"), ("joint", ""))]
-        _keep_residual(outcome, points, residual - residual[best])
-        if not passed[0]:
-            used = ~np.isnan(residual) | np.isnan(claimed)
-            chosen = {name: values[used] for name, values in points.items()}
-            text = "The joint posterior is wrong."
-            outcome.findings.append(
-                diagnosis.diagnose_residual(
-                    "posterior", chosen, residual[used], _SLACK * joint.tolerance[used].max(), text
-                )
-            )
-    elif len(alone) == len(declared.free):
-        claimed = sum((claim.posterior[name].total(values) for name, values in points.items()), np.zeros(1))
-        _, _, residual, best = _spread(joint, claimed)
-        outcome.settled.add(("joint", ""))
-    else:
+    if len(alone) == len(declared.free):
+        if all(passed):
+            claimed = sum((claim.posterior[name].total(values) for name, values in points.items()), np.zeros(1))
+            outcome.by_marginals = _implied(joint, claimed)
+        if claim.log_density is None:
+            outcome.settled.add((Kind.JOINT, ""))
+    if claim.log_density is not None and any(len(np.unique(values, axis=0)) > 1 for values in inside.values()):
+        _check_joint(joint, claim.log_density(points), outcome)
+    return inside
+
+
+def _implied(joint: Joint, claimed: Array) -> Implied:
+    _, _, residual, best = _spread(joint, claimed)
+    return Implied(float(residual[best]), _SLACK * float(joint.tolerance[best] + 1e-15 * abs(claimed[best])))
+
+
+def _check_joint(joint: Joint, claimed: Array, outcome: Outcome) -> None:
+    gap, tolerance, residual, best = _spread(joint, claimed)
+    with np.errstate(invalid="ignore"):
+        _keep_residual(outcome, joint.points, residual - residual[best])
+    if outcome.add(rows("identity", "joint", 0.0, gap, 0.0, tolerance, "identity"), (Kind.JOINT, "")):
+        outcome.by_joint = _implied(joint, claimed)
         return
-    outcome.posterior_is_right = all(passed)
-    if outcome.posterior_is_right and claim.log_evidence is not None and offset is not None:
-        right, tolerance = (
-            float(residual[best]) + offset[0],
-            _SLACK * float(joint.tolerance[best] + 1e-15 * abs(claimed[best])) + 5 * offset[1],
-        )
-        # A log_density could be off by the same constant, which only an integral can show.
-        settles = [("evidence", "")] if claim.log_density is None or len(alone) == len(declared.free) else []
-        if not outcome.add(
-            rows("log evidence", "", claim.log_evidence, right, offset[1], tolerance, "identity"), *settles
-        ):
-            finding = diagnosis.diagnose_constant(declared, claim.log_evidence, right, tolerance, bool(declared.free))
-            if claim.log_density is not None:
-                finding = replace(finding, text=f"{finding.text} Or else `log_density` is not normalised.")
-            outcome.findings.append(finding)
-            outcome.settled.add(("evidence", ""))
+    outcome.settled.add((Kind.CONSTANT, ""))
+    used = ~np.isnan(residual) | np.isnan(claimed)
+    chosen = {name: values[used] for name, values in joint.points.items()}
+    slack = _SLACK * joint.tolerance[used].max()
+    outcome.findings.append(
+        diagnosis.diagnose_residual("posterior", chosen, residual[used], slack, "The joint posterior is wrong.")
+    )
 
 
 def _keep_residual(outcome: Outcome, points: Points, residual: Array) -> None:
@@ -224,10 +199,12 @@ def _check_alone(declared: Declared, claimed: Distribution, free: Free, whole: J
     values = _with_edges(whole.points[free.name], claimed, free)
     joint = _varying(declared, whole, free.name, values)
     gap, tolerance, residual, best = _spread(joint, claimed.total(values))
-    if outcome.add(rows("identity", free.name, 0.0, gap, 0.0, tolerance, "identity"), ("posterior", free.name)):
+    table = rows("identity", free.name, 0.0, gap, 0.0, tolerance, "identity")
+    if outcome.add(table, (Kind.POSTERIOR, free.name), (Kind.DEPENDENCE, free.name)):
         _keep_residual(outcome, {free.name: values}, residual - residual[best])
         return True
     name = free.name
+    outcome.settled.add((Kind.CONSTANT, name))
     if free.shape and not claimed.event_ndim and claimed.remake:
         name, claimed, values, joint = _worst_element(declared, claimed, free, joint)
         residual = _spread(joint, claimed.total(values))[2]

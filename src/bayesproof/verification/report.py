@@ -13,6 +13,12 @@ import pandas as pd
 from bayesproof.display import Displayed
 
 COLUMNS = ["check", "variable", "exact", "sampled", "mc_error", "detectable", "status", "against"]
+ENUMERATION = "enumeration"
+QUADRATURE = "quadrature"
+TEMPERING = "sequential Monte Carlo"
+#: The `against` of rows whose `sampled` value is the bridge's.
+BRIDGE = "bridge"
+BRIDGE_AND = {method: f"{BRIDGE} and {method}" for method in (ENUMERATION, QUADRATURE, TEMPERING)}
 _ROWS_SHOWN = 40
 
 
@@ -148,7 +154,7 @@ def summarise(outcomes: Mapping[str, Any]) -> pd.DataFrame:
             line |= {"verdict": report.verdict, "checks": str((table["status"] != "not tested").sum())}
             evidence = table[table["check"] == "log evidence"]
             line["exact log evidence"] = f"{evidence['exact'].iloc[0]:.5f}" if len(evidence) else "none"
-            for _, row in evidence[evidence["against"].str.startswith("bridge")].iterrows():
+            for _, row in evidence[evidence["against"].isin([BRIDGE, *BRIDGE_AND.values()])].iterrows():
                 line |= {"bridge": f"{row['sampled']:.5f}", "se": f"{row['mc_error']:.0e}"}
             if len(identity := table[table["against"] == "identity"]):
                 line["identity"] = f"{(identity['sampled'] - identity['exact']).abs().max():.0e}"

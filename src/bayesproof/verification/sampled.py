@@ -1,7 +1,7 @@
 """Tests of draws against claimed distributions, with one false-alarm rate for all of them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any
 
@@ -11,6 +11,8 @@ from scipy import special
 
 from bayesproof import chains
 from bayesproof.inputs import Array
+from bayesproof.verification.outcome import Part
+from bayesproof.verification.reference import Reference
 from bayesproof.verification.report import rows
 
 QUANTILES = (0.05, 0.5, 0.95)
@@ -33,6 +35,10 @@ class Tests:
     against: str = "draws"
     #: A limit in standard errors from a tail probability, where it is not Student's.
     limit: Callable[[float], Any] | None = None
+    #: The part of a claim that is tested.
+    part: Part | None = None
+    #: A moment has no finite error under heavy tails, and the quantiles then stand in for it.
+    is_moment: bool = False
 
 
 def judge(tests: list[Tests], false_alarm_rate: float) -> list[pd.DataFrame]:
@@ -45,9 +51,11 @@ def judge(tests: list[Tests], false_alarm_rate: float) -> list[pd.DataFrame]:
             difference = np.subtract(t.sampled, t.exact)
             z = np.where(difference == 0, 0, difference / t.error) if t.z is None else t.z
         table = rows(t.check, t.variables, t.exact, t.sampled, t.error, limit * t.error, t.against, np.abs(z) <= limit)
-        # Without a finite error, as for a mean under heavy tails, the values are only shown.
-        table.loc[~np.isfinite(table["mc_error"]), "status"] = "not tested"
-        tables.append(table[table["exact"].notna()])
+        if t.is_moment:
+            table.loc[~np.isfinite(table["mc_error"]), "status"] = "not tested"
+        else:
+            table.loc[~np.isfinite(table["mc_error"]), "status"] = "inconclusive"
+        tables.append(table[table["exact"].notna()] if t.is_moment else table)
     return tables
 
 
@@ -62,18 +70,25 @@ def mean_of(check: str, names: Any, terms: Array, exact: Any, exact_error: Any =
     return Tests(check, names, exact, terms.mean((0, 1)), error, _freedom(ess), against=against)
 
 
-def marginal_tests(names: Array, draws: Array, uniform: Array, marginals: Any, shape: tuple[int, ...]) -> list[Tests]:
-    """`draws` and their claimed CDF values `uniform` are (chain, draw, element)."""
+def marginal_tests(
+    names: Array, draws: Array, uniform: Array, marginals: Any, shape: tuple[int, ...], tested: Array
+) -> list[Tests]:
+    """`draws` and their claimed CDF values `uniform` are (chain, draw, element). `tested` picks the elements."""
+    names, draws, uniform = (array[..., tested] for array in (names, draws, uniform))
 
     def flat(values: Any) -> Array:
-        return np.broadcast_to(values, shape).ravel()
+        return np.broadcast_to(values, shape).ravel()[tested]
 
     def quantile(p: Any) -> Array:
-        return flat(marginals.ppf(np.reshape(p, shape) if np.ndim(p) else p))
+        if not np.ndim(p):
+            return flat(marginals.ppf(p))
+        levels = np.full(tested.shape, 0.5)
+        levels[tested] = p
+        return flat(marginals.ppf(levels.reshape(shape)))
 
     mean, variance, kurtosis = map(flat, marginals.stats(moments="mvk"))
     tests, least_ess = [], np.full(len(names), np.inf)
-    squares = (draws - np.where(np.isfinite(mean), mean, 0)) ** 2
+    squares = (draws - draws.mean((0, 1))) ** 2
     # The larger of the claimed and the observed spread keeps a skewed mean from raising false alarms.
     for check, terms, exact, spread in (
         ("mean", draws, mean, variance),
@@ -82,12 +97,11 @@ def marginal_tests(names: Array, draws: Array, uniform: Array, marginals: Any, s
         ess, found = chains.ess(terms), terms.mean((0, 1))
         error = np.sqrt(np.maximum(spread, terms.var((0, 1))) / ess)
         if check == "mean":
-            tests.append(Tests(check, names, exact, found, error, _freedom(ess)))
+            tests.append(Tests(check, names, exact, found, error, _freedom(ess), is_moment=True))
         else:
             sd = np.sqrt(exact)
-            tests.append(
-                Tests(check, names, sd, np.sqrt(found), error / (2 * sd), _freedom(ess), (found - exact) / error)
-            )
+            z = (found - exact) / error
+            tests.append(Tests(check, names, sd, np.sqrt(found), error / (2 * sd), _freedom(ess), z, is_moment=True))
     ordered = np.sort(draws.reshape(-1, len(names)).T)
     for p in QUANTILES:
         below = uniform < p
@@ -113,12 +127,11 @@ def marginal_tests(names: Array, draws: Array, uniform: Array, marginals: Any, s
         least_ess = np.minimum(least_ess, ess)
     ranks = np.sort(uniform.reshape(-1, len(names)).T)
     distance = np.abs(ranks - (np.arange(ranks.shape[1]) + 0.5) / ranks.shape[1]).max(1)
-    zero = np.where(np.isnan(quantile(0.5)), np.nan, 0.0)
     # The Dvoretzky-Kiefer-Wolfowitz bound, in units of the CDF's largest standard error.
     limit = lambda share: np.sqrt(2 * np.log(2 / share))  # noqa: E731
     return [
         *tests,
-        Tests("largest CDF gap", names, zero, distance, 0.5 / np.sqrt(least_ess), None, limit=limit),
+        Tests("largest CDF gap", names, 0.0, distance, 0.5 / np.sqrt(least_ess), None, limit=limit),
     ]
 
 
@@ -171,4 +184,31 @@ def dependence_tests(names: Array, draws: Array, reference: Array) -> list[Tests
         terms = ((np.abs(ours) if folded else ours)[..., a] - first.mean(0)) * (ours[..., b] - second.mean(0)) / scale
         labels = [f"{names[used[i]]}, {names[used[j]]}" for i, j in zip(a, b, strict=True)]
         tests.append(mean_of(check, labels, terms, products.mean(0), products.std(0) / np.sqrt(len(products))))
+    return tests
+
+
+def reference_tests(names: Array, draws: Array, theirs: Array, reference: Reference) -> list[Tests]:
+    """(chain, draw, element) draws against the reference's (point, element) values.
+
+    On bounded, smooth functions: heavy tails spoil a mean, and a grid cannot resolve a sharp quantile.
+    """
+    weights = reference.run_weights
+    low, middle, high = np.quantile(draws, [0.1, 0.5, 0.9], axis=(0, 1))
+    # Draws that never move have no width of their own, and an element that cannot move has none at all.
+    distance = reference.weights @ np.abs(theirs - middle)
+    width = np.where(high > low, high - low, distance) + 1e-9 * np.abs(middle) + 1e-300
+    features = {"bounded mean": lambda x: middle + 2 * width * np.tanh((x - middle) / (2 * width))}
+    for label, level in (("10%", low), ("50%", middle), ("90%", high)):
+        features[f"mass below {label} quantile"] = lambda x, level=level: special.expit(10 * (level - x) / width)  # type: ignore[misc]
+    tests = []
+    for check, feature in features.items():
+        values = feature(theirs)
+        means = np.einsum("rn,rnd->rd", weights, values.reshape(*weights.shape, -1))
+        spread = np.sqrt(reference.weights @ (values - means.mean(0)) ** 2)
+        error = means.std(0, ddof=1) / np.sqrt(len(means)) if len(means) > 1 else (2e-3 + 3 * reference.se) * spread
+        # The draws' own spread says nothing of values so rare that there is none among them.
+        floor = 3 * np.ptp(values, axis=0) / draws[..., 0].size
+        error = np.hypot(error, floor) + 1e-12 * np.abs(means.mean(0))
+        test = mean_of(check, names, feature(draws), means.mean(0), error, f"draws and {reference.method}")
+        tests.append(replace(test, degrees_of_freedom=np.minimum(test.degrees_of_freedom, reference.freedom)))
     return tests

@@ -1,20 +1,20 @@
 """The simulated side of a report: the draws, the bridge, and an independent method where there is no closed form."""
 
 from dataclasses import replace
+from functools import cached_property
+from math import prod
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy import special
 
 from bayesproof import chains
 from bayesproof.analysis import integration
 from bayesproof.analysis.sampling import convergence_fault, sample_declared
 from bayesproof.bridge.estimator import Options
-from bayesproof.bridge.partition import NOTABLE
 from bayesproof.bridge.solver import REPLICATES
-from bayesproof.errors import BadDrawsError, UnreliableEstimateError
+from bayesproof.errors import BadDrawsError, UnreliableEstimateError, UnsupportedModelError
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
 from bayesproof.graph.distributions import Distribution
@@ -25,16 +25,22 @@ from bayesproof.graph.recognition import ExactSolution
 from bayesproof.graph.variables import Free, element_names
 from bayesproof.inputs import Array
 from bayesproof.results import Evidence
-from bayesproof.verification import sampled
-from bayesproof.verification.claims import Claim, Tabulated
-from bayesproof.verification.deterministic import Truth, by_element, density_of, predictive_probes
-from bayesproof.verification.identity import Outcome
-from bayesproof.verification.report import Finding, rows
+from bayesproof.verification import constants, sampled
+from bayesproof.verification.claims import Claim
+from bayesproof.verification.deterministic import MAX_PROBED, by_element, density_of, predictive_probes, probe_labels
+from bayesproof.verification.identity import claimed_points
+from bayesproof.verification.outcome import Kind, Outcome, Part
+from bayesproof.verification.reference import Referee, Reference
+from bayesproof.verification.report import BRIDGE, BRIDGE_AND, Finding, rows
+from bayesproof.verification.support import is_angle
 
 # A report needs an error bar to test, not the smallest one.
 _OPTIONS = Options(effort=0.15)
-_TEMPERING_RUNS = 16
 _CURVES = 6
+_MIN_DRAWS = 20
+#: A mode that is due this many draws is not missing from them by chance.
+_MISSED_DRAWS = 20
+_PART_NAMES = {Kind.EVIDENCE: "constant", Kind.CONSTANT: "constant", Kind.PREDICTIVE: "predictive"}
 
 
 class Simulation:
@@ -50,12 +56,11 @@ class Simulation:
         self.points = declared.constrain(self.rows)
         self.notes: list[str] = []
         self.doubts: list[str] = []
-        self.covered: set[tuple[str, str]] = set()
         self.curves: dict[str, Any] = {}
         self._tests: list[sampled.Tests] = []
         self._origin = ""
         self._tables: list[pd.DataFrame] = []
-        if self.shape[1] < 20:
+        if self.shape[1] < _MIN_DRAWS:
             self._fault: str | None = f"chains of {self.shape[1]} draws are too short"
         else:
             self._fault = convergence_fault(declared, self.values, statistic(self.idata, "diverging"))
@@ -68,64 +73,91 @@ class Simulation:
     def _by_chain(self, array: Array) -> Array:
         return array.reshape(*self.shape, -1)
 
-    def _bridge(self, draws: integration.Draws) -> Evidence | None:
+    @property
+    def covered(self) -> set[Part]:
+        return {test.part for test in self._tests if test.part}
+
+    def _add(self, part: Part, *tests: sampled.Tests) -> None:
+        self._tests += [replace(test, part=part) for test in tests]
+
+    @cached_property
+    def _draws(self) -> integration.Draws:
+        return integration.read_draws(Density.of(self.declared), self.trace, _OPTIONS, self.rng)
+
+    @cached_property
+    def _bridge(self) -> Evidence | None:
+        if not self._draws.density.free:
+            return integration.without_parameters(self._draws.density).evidence
         for options in (_OPTIONS, Options()):
             try:
-                found = integration.bridge_draws(draws, options, self.rng).evidence
-            except UnreliableEstimateError as error:
+                found = integration.bridge_draws(self._draws, options, self.rng).evidence
+            except (UnreliableEstimateError, UnsupportedModelError) as error:
                 doubt = f"The bridge gave no estimate. {error}"
                 continue
-            if found.diagnostics.get("missed_mass", 0) > NOTABLE:
-                self.notes.append(found.notes[-1])
+            self.notes += found.notes
+            if (missed := found.diagnostics.get("missed_mass", 0)) * len(self.rows) > _MISSED_DRAWS:
+                self.doubts.append(f"The draws lack {100 * missed:.2g}% of the posterior, which the bridge found.")
             return found
         self.doubts.append(doubt)
         return None
 
-    def _draws(self) -> integration.Draws:
-        return integration.read_draws(Density.of(self.declared), self.trace, _OPTIONS, self.rng)
+    def _reference(self, referee: Referee) -> Reference | None:
+        if referee.best is None:
+            self.doubts.append(f"There is no second method to check against. {referee.obstacle}")
+        elif referee.overlooks(self.rows):
+            self.doubts.append(f"The draws have a mode that {referee.best.method} missed, so it cannot check them.")
+            return None
+        return referee.best
 
-    def against_claim(self, claim: Claim, exact: ExactSolution | None, offset: tuple[float, float] | None) -> None:
-        if self.shape[1] < 20:
+    def against_claim(
+        self, claim: Claim, exact: ExactSolution | None, offset: tuple[float, float] | None, unsettled: set[Part]
+    ) -> None:
+        if self.shape[1] < _MIN_DRAWS:
             return
         with np.errstate(all="ignore"):
             for free in (f for f in self.declared.free if f.name in claim.posterior):
                 self._marginal(free, claim.posterior[free.name])
-            self._predictive(claim)
+                if (Kind.DEPENDENCE, free.name) in unsettled:
+                    self._claimed_dependence(free, claim.posterior[free.name])
+            self._predictive(claim, unsettled)
         if exact is not None:
             self._dependence(exact)
-        if claim.log_evidence is not None and offset is not None:
-            draws = self._draws()
-            found = (
-                self._bridge(draws) if draws.density.free else integration.without_parameters(draws.density).evidence
-            )
-            if found is not None:
-                error = np.hypot(found.se, offset[1]) + 1e-12
-                test = sampled.Tests(
-                    "log evidence",
-                    "",
-                    claim.log_evidence,
-                    found.log_evidence + offset[0],
-                    error,
-                    REPLICATES // 2,
-                    against="bridge",
-                )
-                self._tests.append(test)
-                self.covered.add(("evidence", ""))
+        if claim.log_evidence is not None and offset is not None and (found := self._bridge):
+            error = np.hypot(found.se, offset[1]) + 1e-12 * (1 + abs(found.log_evidence))
+            value = found.log_evidence + offset[0]
+            test = sampled.Tests("log evidence", "", claim.log_evidence, value, error, REPLICATES // 2, against=BRIDGE)
+            self._add((Kind.EVIDENCE, ""), test)
+
+    def constants_against(
+        self, referee: Referee, claim: Claim, outcome: Outcome, offset: tuple[float, float] | None
+    ) -> None:
+        """For constants that neither a closed form nor a grid has settled. The bridge alone cannot vouch for them."""
+        is_open = claim.log_evidence is not None and (Kind.EVIDENCE, "") not in outcome.settled
+        function = constants.open_constant(claim, outcome)
+        if not (is_open or function) or (reference := self._reference(referee)) is None:
+            return
+        value, freedom, method = reference.log_integral, reference.freedom, reference.method
+        if is_open and offset is not None:
+            error = np.hypot(reference.se, offset[1])
+            test = sampled.Tests("log evidence", "", claim.log_evidence, value + offset[0], error, freedom)
+            self._add((Kind.EVIDENCE, ""), replace(test, against=method))
+        if function:
+            name, implied = function
+            test = sampled.Tests("log mass", name or "joint", 0.0, value - implied.log_integral, reference.se, freedom)
+            self._add((Kind.CONSTANT, name), replace(test, against=method))
 
     def _marginal(self, free: Free, claimed: Distribution) -> None:
         values, marginals = self.points[free.name], claimed.marginals
-        if marginals is None and not free.shape and not free.is_discrete:
-            marginals = Tabulated(claimed.total, values)
         if marginals is None:
             return
         names = np.array(element_names(free.name, free.shape))
-        self.covered.add(("posterior", free.name))
+        part = (Kind.POSTERIOR, free.name)
         if free.is_discrete:
             median = np.broadcast_to(marginals.ppf(0.5), free.shape)
             for check, level in (("P(≤ median)", median), ("P(< median)", median - 1)):
                 exact = np.ravel(np.broadcast_to(marginals.cdf(level), free.shape))
-                floor = np.sqrt(exact * (1 - exact) / len(values))
-                self._tests.append(sampled.mean_of(check, names, self._by_chain(values <= level), exact, floor))
+                floor = np.sqrt(exact * (1 - exact) / len(values)) + 1e-12
+                self._add(part, sampled.mean_of(check, names, self._by_chain(values <= level), exact, floor))
             return
         is_bounded = free.transform_names in (["log"], ["logodds"], ["simplex"])
         is_rounded = is_bounded and ((values < 1e-150) | (np.abs(1 - values) < 1e-12)).any()
@@ -133,7 +165,11 @@ class Simulation:
         if logs is not None and free.transform_names == ["log"]:
             logs = logs[0], np.zeros(())
         uniform = self._by_chain(sampled.uniform_scores(marginals, values, logs))
-        self._tests += sampled.marginal_tests(names, self._by_chain(values), uniform, marginals, free.shape)
+        # A multivariate distribution may have elements whose own has no name, as off a Wishart's diagonal.
+        is_named = ~np.isnan(np.broadcast_to(marginals.support()[0], free.shape)).ravel() | (not claimed.event_ndim)
+        self._add(
+            part, *sampled.marginal_tests(names, self._by_chain(values), uniform, marginals, free.shape, is_named)
+        )
         curves = self.curves.setdefault("marginals", {})
         levels = np.linspace(0.002, 0.998, 120).reshape(-1, *[1] * len(free.shape))
         if len(curves) < _CURVES and len(names) <= 50:
@@ -147,112 +183,76 @@ class Simulation:
                     "ess": float(chains.ess(series < 0.5)),
                 }
 
-    def _predictive(self, claim: Claim) -> None:
+    def _predictive(self, claim: Claim, unsettled: set[Part]) -> None:
         for observed in (o for o in self.declared.observed if o.name in claim.predictive):
             claimed = by_element(claim.predictive[observed.name])
-            for element, values in predictive_probes(claimed, observed):
+            is_only_check = claim.is_users and (Kind.PREDICTIVE, observed.name) in unsettled
+            elements = MAX_PROBED if is_only_check else min(2, prod(claimed.shape))
+            for element, values in predictive_probes(claimed, observed, elements * (not claimed.event_ndim), count=3):
                 densities = observation_density(self.declared, observed, element, values, self.points)
                 if densities is None:
-                    continue
-                index = np.unravel_index(element, observed.data.shape)
-                name = f"{observed.name}[{', '.join(map(str, index))}]" if np.prod(claimed.shape) > 1 else observed.name
+                    break
                 exact = density_of(claimed, observed.data.shape, element, values)
                 # A density's variance is at most peak × mean. The draws' own variance may miss a rare high one.
                 floor = np.sqrt(densities.max(0) * exact) / len(densities) * 3 + 1e-12 * exact
-                labels = [f"{name} = {value:.4g}" for value in values]
-                self._tests.append(
-                    sampled.mean_of("predictive density", labels, self._by_chain(densities), exact, floor)
-                )
-                self.covered.add(("predictive", observed.name))
+                labels = probe_labels(observed, element, values)
+                test = sampled.mean_of("predictive density", labels, self._by_chain(densities), exact, floor)
+                self._add((Kind.PREDICTIVE, observed.name), test)
+
+    def _claimed_dependence(self, free: Free, claimed: Distribution) -> None:
+        names = np.array(element_names(free.name, free.shape))
+        if claimed.draw is None or len(names) < 2:
+            return
+        if (theirs := claimed_points(claimed, free.shape, _reference_size(len(names)), self.rng)) is not None:
+            tests = sampled.dependence_tests(
+                names, self._by_chain(self.points[free.name]), theirs.reshape(-1, len(names))
+            )
+            self._add((Kind.DEPENDENCE, free.name), *tests)
 
     def _dependence(self, exact: ExactSolution) -> None:
         free = self.declared.free
         names = np.array([name for f in free for name in element_names(f.name, f.shape)])
         if len(names) > 1:
-            reference = exact.draw(int(np.clip(4_000_000 // len(names), 1000, 16_000)), self.rng)
+            reference = exact.draw(_reference_size(len(names)), self.rng)
             ours, theirs = (
                 np.hstack([p[f.name].reshape(len(p[f.name]), -1) for f in free]) for p in (self.points, reference)
             )
             self._tests += sampled.dependence_tests(names, self._by_chain(ours), theirs)
 
-    def against_other_method(self, truth: Truth, offset: tuple[float, float] | None) -> None:
-        """Quadrature in up to three dimensions, and sequential Monte Carlo in more."""
-        if self.shape[1] < 20:
+    def against_other_method(self, referee: Referee, offset: tuple[float, float] | None) -> None:
+        if self.shape[1] < _MIN_DRAWS or (reference := self._reference(referee)) is None:
             return
-        draws = self._draws()
-        if not draws.density.free:
-            self.doubts.append("Every variable is discrete and was summed out, so there is no second method.")
-            return
-        ours = self._natural(draws, draws.folded.rows)
-        if draws.folded.notes:
-            # Chains that differ only in their labelling are sound.
-            self._fault = convergence_fault(
-                self.declared,
-                draws.folded.density.to_model(draws.folded.rows).reshape(self.values.shape),
-                statistic(self.idata, "diverging"),
-            )
-        if not draws.folded.notes and truth.grid is not None:
-            grid, method, freedom = truth.grid, "quadrature", REPLICATES // 2
-            integral, weights = (grid.integral.log_evidence, grid.integral.se), grid.weights[None]
-            theirs = {name: grid.points[name][None] for name in ours}
-        else:
-            method, freedom = "sequential Monte Carlo", _TEMPERING_RUNS - 1
-            try:
-                runs = integration.by_tempering(draws, _TEMPERING_RUNS, 400, self.rng)
-            except UnreliableEstimateError as refusal:
-                self.doubts.append(str(refusal))
-                return
-            if runs.se > 0.1:
-                self.doubts.append(f"Sequential Monte Carlo is too noisy here to check against (error {runs.se:.2g}).")
-                return
-            integral, weights = (
-                (runs.log_evidence, runs.se),
-                np.full(runs.draws.shape[:2], 1 / runs.draws.shape[1]),
-            )
-            flat = self._natural(draws, runs.draws.reshape(-1, runs.draws.shape[-1]))
-            theirs = {name: values.reshape(*weights.shape, *values.shape[1:]) for name, values in flat.items()}
+        found = self._bridge
+        method = reference.method
         self.notes.append(f"The sampler and the bridge were checked against {method}, whose values stand as `exact`.")
-        for name, values in ours.items():
-            self._compare_samples(name, values, theirs[name], weights, method)
-        if (found := self._bridge(draws)) is not None:
+        ours, theirs, compared = self.points, reference.points, self.declared.free
+        if found and found.diagnostics.get("relabelled"):
+            # Chains that differ only in their labelling are sound, so both sides are put in one labelling.
+            folded = self._one_labelling(self.rows)
+            self._fault = convergence_fault(
+                self.declared, folded.reshape(self.values.shape), statistic(self.idata, "diverging")
+            )
+            ours = self.declared.constrain(folded)
+            theirs = self.declared.constrain(self._one_labelling(reference.rows))
+            compared = self._draws.folded.density.free
+        for free in compared:
+            names = np.array(element_names(free.name, free.shape))
+            draws = self._by_chain(ours[free.name]).astype(float)
+            values = theirs[free.name].reshape(-1, len(names)).astype(float)
+            if is_angle(free):
+                names = np.array([f"{function}({name})" for function in ("sin", "cos") for name in names])
+                draws, values = (np.concatenate([np.sin(x), np.cos(x)], axis=-1) for x in (draws, values))
+            self._tests += sampled.reference_tests(names, draws, values, reference)
+        if found:
             check, shift = ("log integral", 0.0) if offset is None else ("log evidence", offset[0])
-            error = np.hypot(found.se, integral[1])
-            self._tests.append(
-                sampled.Tests(
-                    check,
-                    "",
-                    integral[0] + shift,
-                    found.log_evidence + shift,
-                    error,
-                    freedom,
-                    against=f"bridge and {method}",
-                )
-            )
+            exact, value = reference.log_integral + shift, found.log_evidence + shift
+            error = np.hypot(found.se, reference.se)
+            freedom = min(reference.freedom, REPLICATES // 2)
+            self._tests.append(sampled.Tests(check, "", exact, value, error, freedom, against=BRIDGE_AND[method]))
 
-    def _natural(self, draws: integration.Draws, points: Array) -> dict[str, Array]:
-        natural = self.declared.constrain(draws.folded.density.to_model(points))
-        return {free.name: natural[free.name] for free in draws.density.free}
-
-    def _compare_samples(self, name: str, ours: Array, theirs: Array, weights: Array, method: str) -> None:
-        """On bounded, smooth functions: heavy tails spoil a mean, and a grid cannot resolve a sharp quantile."""
-        names = np.array(element_names(name, ours.shape[1:]))
-        ours, theirs = self._by_chain(ours), theirs.reshape(*weights.shape, -1)
-        varies = ours.std((0, 1)) > 1e-12 * np.abs(ours).max((0, 1))
-        names, ours, theirs = names[varies], ours[..., varies], theirs[..., varies]
-        low, middle, high = np.quantile(ours, [0.1, 0.5, 0.9], axis=(0, 1))
-        width = np.maximum(high - low, 1e-3 * ours.std((0, 1)))
-        features = {"bounded mean": lambda x: middle + 2 * width * np.tanh((x - middle) / (2 * width))}
-        for label, level in (("10%", low), ("50%", middle), ("90%", high)):
-            features[f"mass below {label} quantile"] = lambda x, level=level: special.expit(10 * (level - x) / width)  # type: ignore[misc]
-        for check, feature in features.items() if len(names) else ():
-            means = np.einsum("rn,rnd->rd", weights, feature(theirs))
-            error = means.std(0, ddof=1) / np.sqrt(len(means)) if len(means) > 1 else 2e-3 * feature(ours).std((0, 1))
-            test = sampled.mean_of(check, names, feature(ours), means.mean(0), error, f"draws and {method}")
-            self._tests.append(
-                test
-                if len(means) == 1
-                else replace(test, degrees_of_freedom=np.minimum(test.degrees_of_freedom, len(means) - 1))
-            )
+    def _one_labelling(self, rows: Array) -> Array:
+        folded = self._draws.folded
+        return folded.density.to_model(folded.fold(folded.density.from_model(rows)))
 
     def tables(self, false_alarm_rate: float) -> list[pd.DataFrame]:
         self._tables = sampled.judge(self._tests, false_alarm_rate)
@@ -270,23 +270,22 @@ class Simulation:
 
     def findings(self, outcome: Outcome) -> list[Finding]:
         """For failures that no exact check has already explained."""
-        failed = [row for table in self._tables for _, row in table[table["status"] == "fail"].head(1).iterrows()]
-        if outcome.findings or not failed:
-            return []
-        row = failed[0]
-        part = {"log evidence": "constant", "predictive density": "predictive"}.get(row["check"], "posterior")
-        name = row["variable"].partition(" = ")[0].partition("[")[0]
-        if ("evidence" if part == "constant" else part, name) in outcome.settled:
-            return [Finding("draws", name or None, "The claim holds exactly, so it is the draws that are wrong.")]
-        text = f"The {row['check']} of `{row['variable']}`" if name else "The log evidence"
-        text += f" is claimed as {row['exact']:.6g}, but is {row['sampled']:.6g} ± {row['mc_error']:.2g}."
-        return [
-            Finding(
-                part,
-                name or None,
-                text,
-                row["check"].replace("log evidence", "log_evidence"),
-                row["exact"],
-                row["sampled"],
-            )
-        ]
+        for test, table in zip(self._tests, self._tables, strict=True):
+            failed = table[table["status"] == "fail"]
+            if len(failed) and not outcome.findings:
+                return [_finding(test.part, failed.iloc[0], outcome)]
+        return []
+
+
+def _reference_size(parameters: int) -> int:
+    return int(np.clip(4_000_000 // parameters, 1000, 16_000))
+
+
+def _finding(part: Part | None, row: pd.Series, outcome: Outcome) -> Finding:
+    kind, name = part or (Kind.JOINT, "")
+    if (kind, name) in outcome.settled:
+        return Finding("draws", name or None, "The claim holds exactly, so it is the draws that are wrong.")
+    subject = "The log evidence" if kind is Kind.EVIDENCE else f"The {row['check']} of `{row['variable']}`"
+    text = f"{subject} is claimed as {row['exact']:.6g}, but is {row['sampled']:.6g} ± {row['mc_error']:.2g}."
+    parameter = "log_evidence" if kind is Kind.EVIDENCE else row["check"]
+    return Finding(_PART_NAMES.get(kind, "posterior"), name or None, text, parameter, row["exact"], row["sampled"])

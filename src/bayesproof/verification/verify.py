@@ -1,6 +1,7 @@
 """Put analytic and simulated answers side by side."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,13 @@ from bayesproof.errors import ImproperPriorError, InputError, UnsupportedModelEr
 from bayesproof.graph.audit import audit
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.faults import explain_impossible
+from bayesproof.graph.identity import Points
 from bayesproof.solution import Solution
+from bayesproof.verification import constants
 from bayesproof.verification.claims import Claim
 from bayesproof.verification.deterministic import Truth, check_deterministically
-from bayesproof.verification.identity import Outcome, check_identity
+from bayesproof.verification.identity import check_identity
+from bayesproof.verification.outcome import Kind, Outcome, Part
 from bayesproof.verification.report import Finding, Report, rows
 from bayesproof.verification.simulation import Simulation
 
@@ -61,43 +65,49 @@ def verify_declared(
     progressbar: bool,
     always_sample: bool = True,
 ) -> Report:
-    truth, is_users = Truth(declared), solution is not None
-    notes: list[str] = []
+    truth = Truth(declared, rng)
+    is_users = solution is not None
     solution = solution if is_users else truth.exact
-    claim = None if solution is None else Claim.read(solution, declared)
-    outcome = Outcome()
-    offset = _offset(declared, claim, potentials, rng, outcome, notes)
-    simulation = None
-    if always_sample and declared.free:
-        simulation = Simulation(declared, idata, rng, progressbar)
-    if claim is not None:
-        check_identity(declared, claim, simulation.points if simulation else None, offset, rng, outcome)
-        if not outcome.tables and (fault := explain_impossible(declared)):
-            raise fault
-        if is_users:
-            check_deterministically(truth, claim, outcome, offset)
-    unsettled = _parts(claim, is_users) - outcome.settled
-    if simulation is None and unsettled and declared.free:
-        simulation = Simulation(declared, idata, rng, progressbar)
-    doubts = []
-    if simulation is not None:
-        if claim is None:
-            notes.append(f"There is no closed form: {truth.obstacle}")
-            simulation.against_other_method(truth, offset)
-        else:
-            simulation.against_claim(claim, truth.exact if outcome.posterior_is_right else None, offset)
-        outcome.tables += simulation.tables(false_alarm_rate)
-        outcome.curves |= simulation.curves
-        unsettled -= simulation.covered
-        notes, doubts = notes + simulation.notes, simulation.doubts
-        if is_users:
-            outcome.findings += simulation.findings(outcome)
-    elif claim is None:
+    claim = None if solution is None else Claim.read(solution, declared, is_users)
+    if claim is None and not declared.free:
         raise InputError(
             f"The model has neither a free variable nor a closed form, so there is nothing to verify. {truth.obstacle}"
         )
-    for part, name in sorted(unsettled):
-        (doubts if is_users else notes).append(f"The claimed {part}{name and f' of `{name}`'} could not be checked.")
+    notes: list[str] = []
+    audited = Outcome()
+    offset = _offset(declared, claim, potentials, rng, audited, notes)
+    parts = _parts(claim)
+    simulation = None
+    outcome = deepcopy(audited)
+    completed = claim
+    if claim is not None and not (always_sample and declared.free):
+        completed = _decide(truth, claim, None, offset, rng, outcome)
+    if declared.free and (always_sample or (parts - outcome.settled and not outcome.findings)):
+        simulation = Simulation(declared, idata, rng, progressbar)
+        outcome = audited
+        completed = claim and _decide(truth, claim, simulation.points, offset, rng, outcome)
+    unsettled = parts - outcome.settled
+    doubts = []
+    if simulation is not None:
+        if completed is None:
+            notes.append(f"There is no closed form: {truth.obstacle}")
+            simulation.against_other_method(truth.referee, offset)
+        else:
+            is_whole = outcome.by_joint or outcome.by_marginals
+            simulation.against_claim(completed, truth.exact if is_whole else None, offset, unsettled)
+            if is_users:
+                simulation.constants_against(truth.referee, completed, outcome, offset)
+        outcome.tables += simulation.tables(false_alarm_rate)
+        outcome.curves |= simulation.curves
+        unsettled -= simulation.covered
+        notes += simulation.notes
+        doubts += simulation.doubts
+        if is_users:
+            outcome.findings += simulation.findings(outcome)
+    for kind, name in sorted(unsettled, key=str) if not outcome.findings else ():
+        # Our own predictive is not what a verdict on a model is about, and large data put it out of reach.
+        is_optional = kind is Kind.PREDICTIVE and not is_users
+        (notes if is_optional else doubts).append(f"The {kind.value}{name and f' of `{name}`'} could not be checked.")
     if is_users and claim is not None:
         notes += _unclaimed(declared, claim, outcome)
     return Report.of(
@@ -108,6 +118,25 @@ def verify_declared(
         notes=tuple(notes),
         curves=outcome.curves,
     )
+
+
+def _decide(
+    truth: Truth,
+    claim: Claim,
+    draws: Points | None,
+    offset: tuple[float, float] | None,
+    rng: np.random.Generator,
+    outcome: Outcome,
+) -> Claim:
+    """The checks with no Monte Carlo error, for which draws are only places to look. Returns the claim completed."""
+    declared = truth.declared
+    possible = check_identity(declared, claim, draws, rng, outcome)
+    if possible is None and (fault := explain_impossible(declared)):
+        raise fault
+    if claim.is_users:
+        return check_deterministically(truth, claim, draws or possible, outcome, offset)
+    constants.check_evidence_by_identity(declared, claim, outcome, offset)
+    return constants.with_quantiles(claim, constants.tabulated(declared, claim, draws)) if draws else claim
 
 
 def _offset(
@@ -131,24 +160,29 @@ def _offset(
         elif isinstance(error, UnsupportedModelError):
             raise
         else:
-            outcome.add(rows("log evidence", "", claimed, np.nan, np.nan, np.nan, "audit"), ("evidence", ""))
+            outcome.add(rows("log evidence", "", claimed, np.nan, np.nan, np.nan, "audit"), (Kind.EVIDENCE, ""))
             outcome.findings.append(Finding("constant", None, str(error), "log_evidence", claimed))
         return None
+    notes += [*audited.notes, *mass.notes]
     return sum(audited.constants.values()) - mass.log_evidence, mass.se
 
 
-def _parts(claim: Claim | None, is_users: bool) -> set[tuple[str, str]]:
+def _parts(claim: Claim | None) -> set[Part]:
+    """All that must be checked before the claim can pass."""
     if claim is None:
         return set()
-    parts = {("posterior", name) for name in claim.posterior} | {
-        ("predictive", name) for name in claim.predictive if is_users or claim.posterior
+    multivariate = [name for name, claimed in claim.posterior.items() if claimed.draw and np.prod(claimed.shape) > 1]
+    has_joint = claim.log_density is not None
+    names = {
+        Kind.POSTERIOR: list(claim.posterior),
+        Kind.DEPENDENCE: multivariate * claim.is_users,
+        Kind.CONSTANT: claim.functions + [""] * (has_joint and claim.is_users),
+        Kind.PREDICTIVE: list(claim.predictive) * (claim.is_users or bool(claim.posterior)),
+        Kind.JOINT: [""] * has_joint,
+        Kind.EVIDENCE: [""] * (claim.log_evidence is not None),
+        Kind.MAP: [""] * (claim.is_users and bool(claim.map)),
     }
-    wholes = {
-        "joint": claim.log_density is not None,
-        "evidence": claim.log_evidence is not None,
-        "map": is_users and claim.map,
-    }
-    return parts | {(part, "") for part, is_claimed in wholes.items() if is_claimed}
+    return {(kind, name) for kind in names for name in names[kind]}
 
 
 def _unclaimed(declared: Declared, claim: Claim, outcome: Outcome) -> list[str]:
@@ -157,7 +191,7 @@ def _unclaimed(declared: Declared, claim: Claim, outcome: Outcome) -> list[str]:
         for f in declared.free
         if f.name not in claim.posterior and claim.log_density is None
     ]
-    if not missing and ("joint", "") not in outcome.settled:
+    if not missing and (Kind.JOINT, "") not in outcome.settled:
         missing.append("the dependence between the parameters (give `log_density`)")
     missing += (
         ["the evidence"] * (claim.log_evidence is None)
