@@ -10,16 +10,19 @@ import xarray as xr
 
 from bayesproof import inputs
 from bayesproof.analysis import integration
+from bayesproof.analysis.custom_likelihoods import check_custom_likelihoods
 from bayesproof.bridge.estimator import Options
 from bayesproof.errors import InputError, NotConjugateError, UnreliableEstimateError, UnsupportedModelError
 from bayesproof.graph import audit as auditing
 from bayesproof.graph.audit import Audit
+from bayesproof.graph.dataset import describe_data
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
 from bayesproof.graph.draws import Trace, check_data, check_origin, is_from_bambi
 from bayesproof.graph.recognition import ExactSolution, recognise
 from bayesproof.graph.variables import family
-from bayesproof.results import Evidence
+from bayesproof.inputs import Array
+from bayesproof.results import Dataset, Evidence
 
 METHODS = ("auto", "exact", "bridge", "quadrature")
 
@@ -79,16 +82,15 @@ def evidence_of(
     if idata is not None and declared.free:
         trace = Trace.of(declared, idata)
         check_origin(declared, idata, trace.values)
-    data = auditing.describe_data(declared, audit)
     if method == "exact" or (method == "auto" and options.proposal == "auto"):
         with suppress(*[NotConjugateError] * (method == "auto")):
             if solution := closed_form(declared, audit):
+                data = _checked_data(declared, audit, declared.start[None], rng)
                 return Evidence(solution.log_integral, 0.0, "exact", data=data)
     if audit.unnormalised and options.target_se:
         options = replace(options, target_se=options.target_se / np.sqrt(2))
     mass = prior_mass(declared, audit, method, options, rng)
     integral = _integrate(Density.of(declared, constants=audit.constants), trace, method, options, rng, is_whole=True)
-    auditing.check_custom_likelihoods(declared, audit, integral.typical[0])
     result = integral.evidence
     return replace(
         result,
@@ -96,8 +98,12 @@ def evidence_of(
         se=float(np.hypot(result.se, mass.se)),
         diagnostics={**result.diagnostics, **mass.diagnostics},
         notes=(*audit.notes, *mass.notes, *result.notes),
-        data=data,
+        data=_checked_data(declared, audit, integral.typical, rng),
     )
+
+
+def _checked_data(declared: Declared, audit: Audit, typical: Array, rng: np.random.Generator) -> Dataset:
+    return describe_data(declared, audit, check_custom_likelihoods(declared, audit, typical, rng))
 
 
 def closed_form(declared: Declared, audit: Audit) -> ExactSolution | None:

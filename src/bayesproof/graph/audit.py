@@ -5,20 +5,19 @@ from dataclasses import dataclass, field
 from math import prod
 
 import numpy as np
+import pymc as pm
 from pymc.distributions.custom import CustomDistRV
 from pytensor.compile.sharedvalue import SharedVariable
-from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from scipy import special
 
-from bayesproof.conjugate.special import LOG_2PI
 from bayesproof.errors import ImproperPriorError, InputError, UnsupportedModelError
 from bayesproof.graph.building_blocks import distributions_in
+from bayesproof.graph.constants import NORMALISED_DENSITIES, missing_constant
 from bayesproof.graph.dataset import describe_data as describe_data
 from bayesproof.graph.declared import Declared
-from bayesproof.graph.interpret import evaluate, evaluate_rows
+from bayesproof.graph.supports import refuse_if_off_support
 from bayesproof.graph.variables import Free, Observed, family, parameters
-from bayesproof.inputs import Array
 
 ROLES = ("likelihood", "prior")
 # Under its own transform each of these integrates to one. Any other prior has its mass measured.
@@ -89,8 +88,8 @@ def audit(declared: Declared, potentials: Mapping[str, str] | None, allowed_impr
             raise improper_prior(f"`{variable.name}` has {how}, which is improper")
         elif isinstance(variable, Free):
             _audit_prior(declared, variable, inside, result)
-        if "CAR" in inside:
-            _add_car_constant(declared, variable, result)
+        if NORMALISED_DENSITIES.keys() & inside:
+            _measure_constant(declared, variable, inside, result)
     return result
 
 
@@ -126,7 +125,9 @@ def _roles(declared: Declared, given: Mapping[str, str]) -> dict[str, str]:
 
 
 def _audit_prior(declared: Declared, free: Free, inside: list[str], result: Audit) -> None:
-    name, added = free.name, declared.added_transforms(free)
+    refuse_if_off_support(declared, free)
+    name = free.name
+    added = declared.added_transforms(free)
     if not free.is_discrete and (masses := sorted(_POINT_MASSES.intersection(inside))):
         raise UnsupportedModelError(
             f"The prior of `{name}` has a point mass ({masses[0]}), which the sampler and the bridge cannot see. Use "
@@ -161,16 +162,29 @@ def _is_exchangeable(declared: Declared, free: Free) -> bool:
     return all(value is not None and (value == value[..., :1]).all() for value in values)
 
 
-def _add_car_constant(declared: Declared, variable: Free | Observed, result: Audit) -> None:
-    neighbours = declared.constant(parameters(variable.rv)[1]) if family(variable.rv) == "CAR" else None
-    shape = variable.shape if isinstance(variable, Free) else variable.data.shape
-    if neighbours is None or prod(shape[:-1]) != 1:
-        raise UnsupportedModelError(
-            f"PyMC's CAR density lacks a constant, which for `{variable.name}` cannot be supplied. Use one plain CAR "
-            "with a fixed W for each field, or an MvNormal."
-        )
-    result.constants[variable.name] = float(np.log(np.asarray(neighbours.sum(-1))).sum() - shape[-1] * LOG_2PI) / 2
-    result.notes.append(f"The constant that PyMC's CAR density omits was added for `{variable.name}`.")
+def _measure_constant(declared: Declared, variable: Free | Observed, inside: list[str], result: Audit) -> None:
+    name = variable.name
+    if nested := sorted(NORMALISED_DENSITIES.keys() & inside[1:]):
+        if isinstance(variable, Observed) or "CAR" in nested:
+            raise UnsupportedModelError(
+                f"PyMC's {nested[0]} density may lack a constant, which inside `{name}` cannot be supplied. Use a "
+                f"plain {nested[0]}, or another distribution."
+            )
+        result.unnormalised.setdefault(name, f"`{name}` has an {nested[0]} inside it")
+        result.must_be_normalised.add(name)
+    # A prior with another transform has its whole mass measured, constant and all.
+    is_cut = isinstance(variable, Free) and declared.added_transforms(variable)
+    if inside[0] not in NORMALISED_DENSITIES or is_cut:
+        return
+    constant = missing_constant(declared, variable)
+    if constant is None:
+        cause = f"the density that PyMC {pm.__version__} gives `{name}` is not of the shape of a true {inside[0]}"
+        if isinstance(variable, Observed) or declared.parents(variable.rv):
+            raise UnsupportedModelError(f"No constant can mend the model: {cause}. Upgrade PyMC.")
+        result.unnormalised[name] = cause
+    elif constant:
+        result.constants[name] = constant
+        result.notes.append(f"The constant that PyMC's {inside[0]} density lacks was added for `{name}`.")
 
 
 def prior_terms(declared: Declared, names: Collection[str]) -> set[str]:
@@ -201,58 +215,3 @@ def improper_signature(declared: Declared, result: Audit) -> tuple[object, ...]:
     values = declared.evaluate_natural([declared.natural_terms[name].sum() for name in simple], points)
     cuts = [[t.name for t in declared.added_transforms(v)] for name in shared if isinstance(v := variables[name], Free)]
     return kinds, cuts, sum(values, np.zeros(3)).round(9).tolist()
-
-
-def check_custom_likelihoods(declared: Declared, result: Audit, values: Array) -> None:
-    """Refuse a custom logp that clearly does not integrate to one over its data, at these typical values."""
-    for observed in declared.observed:
-        if (
-            not isinstance(observed.rv.owner.op, CustomDistRV)
-            or observed.name in result.roles
-            or not observed.data.size
-        ):
-            continue
-        given, term = declared.given | declared.split(values), declared.terms[observed.name]
-        if np.shape(evaluate([term], given)[0]) != observed.data.shape or observed.data.size > 20_000:
-            result.notes.append(f"The custom density of `{observed.name}` is taken to include its constants.")
-            continue
-        del given[observed.value]
-        # Censored observations have no density of their own, so one that integrates to one is enough.
-        entries = np.unique(observed.data.ravel().argsort()[np.linspace(0, observed.data.size - 1, 5).astype(int)])
-        masses = np.array([_masses(observed, term.ravel()[int(i)], int(i), given) for i in entries])
-        if not (np.abs(masses - 1) < 0.02).any() and (masses[:, :2] < 1e6).any():
-            raise UnsupportedModelError(
-                f"The custom density of `{observed.name}` integrates to "
-                f"{masses[:, :2][masses[:, :2] < 1e6][0]:.3g} over its data, not 1, so "
-                "a constant is missing. Add it; or, if the density is right on a narrower support, pass "
-                f'potentials={{"{observed.name}": "likelihood"}} to take it as it stands.'
-            )
-
-
-def _masses(observed: Observed, log_density: Variable, entry: int, given: dict[Variable, Array]) -> list[float]:
-    """One observation's total probability on each of the usual supports, the widest first."""
-    data = observed.data
-    y, scale = float(data.flat[entry]), float(data.std() or abs(data.flat[entry]) or 1)
-    t, step = np.linspace(-3.8, 3.8, 1500, retstep=True)
-    u, du = np.sinh(t) * 2, np.cosh(t) * 2 * step
-    unit, positive = special.expit(u), (abs(y) or scale) * np.exp(u)
-    grids = [
-        (y + scale * np.sinh(u / 2), scale * np.cosh(u / 2) * du / 2),
-        (positive, positive * du),
-        (unit, unit * (1 - unit) * du),
-        (np.pi * (2 * unit - 1), 2 * np.pi * unit * (1 - unit) * du),
-    ] * (data.dtype.kind == "f")
-    if (data == np.round(data)).all():
-        if np.abs(data).max() > 1000:
-            return [1.0] * 2
-        grids += [
-            (np.arange(low, high), np.ones(high - low)) for low, high in ((0, 3000), (1, 3000), (0, 2), (-1500, 1500))
-        ]
-    masses = []
-    for points, weights in grids:
-        rows = np.tile(data.ravel(), (len(points), 1))
-        rows[:, entry] = points
-        (values,) = evaluate_rows([log_density], given, {observed.value: rows.reshape(-1, *data.shape)})
-        with np.errstate(all="ignore"):
-            masses.append(float(np.nansum(np.exp(values) * weights)))
-    return masses
