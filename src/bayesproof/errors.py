@@ -44,6 +44,16 @@ class InvalidDensityError(UnreliableEstimateError):
     point: Any = None
 
 
+class MismatchError(UnreliableEstimateError):
+    """The density that would be integrated is not the model's own, or could not be compared with it.
+
+    `rewrites` are those that made it, and `values` are the model's unconstrained values at which the two differ.
+    """
+
+    rewrites: frozenset[Any] = frozenset()
+    values: Any = None
+
+
 class IncomparableError(BayesproofError):
     """The models do not describe the same data in the same way."""
 

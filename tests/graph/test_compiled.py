@@ -156,12 +156,6 @@ def test_what_has_no_sufficient_statistic_is_left_alone(declare):
     assert reduction.reduced_term(declared, declared.observed[0]) is None
 
 
-def test_a_wrong_reduction_is_not_used(monkeypatch):
-    monkeypatch.setattr(reduction, "LOG_2PI", 1.8378)
-    declared = Declared(model_of(REDUCIBLE["normal"]))
-    assert reduction.reduced_term(declared, declared.observed[0]) is None
-
-
 def test_reduction_is_stable_far_from_zero():
     y = 1e9 + X[:, 0]
     function = density(model_of(lambda: pm.Normal("y", pm.Flat("mu"), 1, observed=y)))

@@ -10,6 +10,8 @@ from bayesproof.graph.interpret import evaluate, evaluate_rows
 GRAPHS = {
     "sum": lambda x: x.sum(),
     "sum along an axis": lambda x: x.sum(1) * x.sum(0)[:2],
+    "sum of a scalar along an axis": lambda x: pt.exp(x[0, 0]).sum(axis=0),
+    "modulus of a complex number": lambda x: abs(x * np.array([1j, 2, 1 - 1j])),
     "count": lambda x: (x > 0).sum(0),
     "all and any": lambda x: pt.all(x > -1, axis=0) ^ pt.any(x > 1),
     "vector of scalars": lambda x: pt.stack([x[0, 0], pt.constant(2.0, dtype="float64"), x.max()]),

@@ -13,16 +13,16 @@ from bayesproof.bridge.affine import Diagonal, fit_normal
 from bayesproof.bridge.flow import Flow
 from bayesproof.bridge.modes import Far
 from bayesproof.bridge.partition import MissedModeError, bridge_all_modes
-from bayesproof.bridge.target import Sample
+from bayesproof.bridge.target import Sample, Target
 from bayesproof.bridge.tempering import Populations, temper
-from bayesproof.errors import BadDrawsError, InputError, InvalidDensityError, UnreliableEstimateError
+from bayesproof.errors import BadDrawsError, InputError, InvalidDensityError, MismatchError, UnreliableEstimateError
 from bayesproof.graph import coordinates, symmetry
+from bayesproof.graph.certificate import certify, certify_at, mismatch, watched, with_fallback
 from bayesproof.graph.density import Density
 from bayesproof.graph.draws import Trace
 from bayesproof.graph.faults import explain_impossible, invalid_terms
-from bayesproof.graph.interpret import evaluate
 from bayesproof.graph.nuts import Settings
-from bayesproof.graph.predictive import scattered
+from bayesproof.graph.probes import from_prior
 from bayesproof.inputs import Array
 from bayesproof.results import Evidence
 
@@ -55,42 +55,62 @@ class Draws:
 
 
 @contextmanager
-def _naming_terms(density: Density) -> Iterator[None]:
+def _certified(density: Density, target: Target, typical: Array) -> Iterator[Target]:
+    """The target to integrate. Wherever that finds it NaN or +inf, the model itself is asked."""
+    certify(density, typical)
+    target, invalid = watched(target)
     try:
-        yield
+        yield target
     except InvalidDensityError as error:
         if error.point is not None:
             values = density.to_model(error.point[None])
-            terms = ", ".join(f"`{name}`" for name in invalid_terms(density.declared, values[0]))
+            if not (terms := ", ".join(f"`{name}`" for name in invalid_terms(density.declared, values[0]))):
+                raise mismatch(density, "ours is NaN or +inf at a point where PyMC's is not", values[0]) from error
             place = ", ".join(f"{k} = {v[0]:.4g}" for k, v in density.declared.constrain(values).items() if v.ndim == 1)
-            error.args = (f"{error} The term at fault is {terms or 'one that overflows'}{place and ', at '}{place}.",)
+            error.args = (f"{error} The term at fault is {terms}{place and ', at '}{place}.",)
         raise
+    if invalid:
+        certify_at(density, np.array(invalid), typical)
 
 
-def without_parameters(density: Density) -> Integral:
-    declared = density.declared
-    value = float(evaluate([density.output], declared.given)[0])
-    if not np.isfinite(value):
-        raise explain_impossible(declared) or InputError(f"The model's log density is {value}.")
-    return Integral(Evidence(value, 0.0, "exact", notes=density.changes), declared.start[None])
+def _scattered(density: Density, rng: np.random.Generator, count: int) -> Array:
+    with np.errstate(all="ignore"):
+        return density.from_model(from_prior(density.declared, rng, count))
 
 
-def by_quadrature(density: Density, target_se: float | None) -> tuple[Integral, Array]:
+def without_parameters(plain: Density) -> Integral:
+    def integrate(density: Density) -> Integral:
+        if density.free:
+            return _bridge(density, None, estimator.Options(), np.random.default_rng(0), is_whole=False)
+        declared, nothing = density.declared, np.empty((1, 0))
+        value = float(density.evaluate(nothing)[0])
+        if not np.isfinite(value):
+            raise explain_impossible(declared) or InputError(f"The model's log density is {value}.")
+        certify(density, nothing)
+        return Integral(Evidence(value, 0.0, "exact", notes=density.changes), declared.start[None])
+
+    return with_fallback(plain, integrate)
+
+
+def by_quadrature(plain: Density, target_se: float | None) -> tuple[Integral, Array]:
     """Also the posterior weight of each of the integral's `typical` rows."""
+    return with_fallback(plain, partial(_on_a_grid, target_se=target_se))
+
+
+def _on_a_grid(density: Density, target_se: float | None) -> tuple[Integral, Array]:
     quadrature.refuse_if_too_large(len(density.columns))
     if unsummed := [f.name for f in density.free if f.is_discrete]:
         raise InputError(f'`{unsummed[0]}` is discrete, with too many values to sum. Use method="bridge".')
     density, rng = prepared(density), np.random.default_rng(0)
     near = density.starts(rng, 8)
     far = near.mean(0) + np.geomspace(2, 100, 24)[:, None] * rng.standard_normal((24, near.shape[1]))
-    from_prior = scattered(density, rng, 8)
-    starts = np.vstack([near, far, from_prior[np.isfinite(from_prior).all(1)]])
+    spread = _scattered(density, rng, 8)
+    starts = np.vstack([near, far, spread[np.isfinite(spread).all(1)]])
     folded = symmetry.wrap(density, near)
     starts = folded.fold(starts)
-    with _naming_terms(density):
-        evidence, grid = quadrature.integrate(
-            folded.target, starts[np.isfinite(folded.target.evaluate(starts)[0])], target_se
-        )
+    with _certified(density, folded.target, near) as target:
+        evidence, grid = quadrature.integrate(target, starts[np.isfinite(target.evaluate(starts)[0])], target_se)
+    certify(density, rng.choice(grid.points, 100, p=grid.weights / grid.weights.sum()))
     order = np.argsort(-grid.weights)
     return Integral(replace(evidence, notes=density.changes), density.to_model(grid.points[order])), grid.weights[order]
 
@@ -106,6 +126,12 @@ def by_bridge(
 
     A density that is not the whole model cannot be handed to PyMC's samplers.
     """
+    return with_fallback(plain, partial(_bridge, trace=trace, options=options, rng=rng, is_whole=is_whole))
+
+
+def _bridge(
+    plain: Density, trace: Trace | None, options: estimator.Options, rng: np.random.Generator, is_whole: bool
+) -> Integral:
     estimator.refuse_if_too_large(len(plain.columns))
     options = replace(options, can_add_draws=True)
     if trace is not None:
@@ -115,7 +141,7 @@ def by_bridge(
         draws = _sample(plain, Settings(), options, rng, is_whole)
         try:
             integral = bridge_draws(draws, options, rng)
-        except (InvalidDensityError, MissedModeError):
+        except (InvalidDensityError, MismatchError, MissedModeError):
             raise
         except UnreliableEstimateError:
             draws, integral = _sample_better(plain, options, rng, is_whole)
@@ -128,7 +154,9 @@ def by_bridge(
                 f"{estimator.EFFORT_CAP} times the default effort and {MAX_DRAWS:,} draws a chain.",
                 integral.evidence,
             )
-        integral = bridge_draws(_sample(plain, Settings(draws=length), options, rng, is_whole), options, rng)
+        longer = _sample(plain, Settings(draws=length), options, rng, is_whole)
+        # The cap on the bridge's effort stays that of the first draws, or it would grow with the chains.
+        integral = bridge_draws(replace(longer, steps=draws.steps), options, rng)
     return integral
 
 
@@ -136,7 +164,7 @@ def read_draws(plain: Density, trace: Trace, options: estimator.Options, rng: np
     rows = trace.values.reshape(-1, trace.values.shape[-1])
     # The classic proposals are for reproducing R, which works in the declared coordinates.
     if options.proposal == "auto" and len(rows):
-        density, points = smoothed(coordinates.non_centred(plain, rows), rows)
+        density, points = smoothed(coordinates.rescaled(plain, rows), rows)
     else:
         density, points = plain, plain.from_model(rows)
     for free in density.free:
@@ -197,9 +225,9 @@ def _sample_better(
 def bridge_draws(draws: Draws, options: estimator.Options, rng: np.random.Generator) -> Integral:
     estimator.refuse_if_too_few(draws.points)
     folded = draws.folded
-    with _naming_terms(folded.density):
-        far = Far(partial(scattered, folded.density, rng), folded.fold)
-        evidence = bridge_all_modes(folded.target, folded.draws, far, replace(options, sampler_steps=draws.steps), rng)
+    with _certified(folded.density, folded.target, folded.rows) as target:
+        far = Far(partial(_scattered, folded.density, rng), folded.fold)
+        evidence = bridge_all_modes(target, folded.draws, far, replace(options, sampler_steps=draws.steps), rng)
     typical = draws.density.to_model(draws.rows[:: max(1, len(draws.rows) // 200)])
     notes, diagnostics = (*folded.density.changes, *folded.notes, *evidence.notes), evidence.diagnostics
     if folded.relabelled:

@@ -10,11 +10,14 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import xarray as xr
+from pymc.sampling.mcmc import assign_step_methods
+from pymc.step_methods import NUTS
 from scipy import special
 
 from bayesproof import chains, inputs
 from bayesproof.errors import BadDrawsError, ConvergenceWarning, InputError, UnsupportedModelError
 from bayesproof.graph import coordinates, symmetry
+from bayesproof.graph.certificate import certify, with_fallback
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
 from bayesproof.graph.draws import from_tree, statistic, to_tree
@@ -68,9 +71,16 @@ def sample_declared(
         raise InputError(
             f"That is more than {MAX_STORED_VALUES:,} values (chains × iterations × parameters). Ask for fewer draws."
         )
+
+    def certified_run(density: Density) -> Run | None:
+        run = converge(density, settings, rng, progressbar, retry)
+        if run is not None:
+            certify(run.density, run.draws.reshape(-1, declared.size))
+        return run
+
     run = None
     if not any(f.is_discrete for f in declared.free):
-        run = converge(Density.of(declared), settings, rng, progressbar, retry)
+        run = with_fallback(Density.of(declared), certified_run)
     if run is None:
         return sample_by_pymc(declared, settings, rng, progressbar)
     # So many divergences mean a wall that leans across the coordinates. Slices need no smoothness.
@@ -101,9 +111,12 @@ def sample_by_pymc(
 ) -> xr.DataTree:
     if "initvals" not in options and (error := explain_impossible(declared)):
         raise error
+    if "step" not in options and NUTS in assign_step_methods(declared.model)[1]:
+        options["nuts"] = {"target_accept": settings.target_accept}
     idata = pm.sample(
         settings.draws,
-        tune=max(settings.tune, 1000),
+        # PyMC's own step methods adapt more slowly than nutpie's.
+        tune=1000 if settings.tune == Settings.tune else settings.tune,
         chains=settings.chains,
         cores=1,
         model=declared.model,
@@ -235,7 +248,7 @@ def _careful(settings: Settings) -> Settings:
 
 def _other_coordinates(plain: Density, run: Run) -> Iterator[tuple[Density, Settings]]:
     rows = run.density.to_model(run.draws.reshape(-1, run.draws.shape[-1]))
-    density, is_bad = coordinates.non_centred(plain, rows), bool(run.divergences > 2 or run.mixing_fault)
+    density, is_bad = coordinates.rescaled(plain, rows), bool(run.divergences > 2 or run.mixing_fault)
     if density is not plain or is_bad:
         density = smoothed(density, rows, also_random=is_bad)[0]
         if density.changes != run.density.changes:

@@ -60,10 +60,13 @@ def invalid_density(where: str, point: Array | None) -> InvalidDensityError:
     return error
 
 
-def mixing_fault(draws: Array, names: list[str]) -> str | None:
+def refuse_if_constant(draws: Array, names: list[str]) -> None:
     stuck = (draws == draws[:1, :1]).all((0, 1))
     if stuck.any():
-        return f"`{names[int(stuck.argmax())]}` has the same value in every draw"
+        raise bad_draws(f"`{names[int(stuck.argmax())]}` has the same value in every draw", None)
+
+
+def mixing_fault(draws: Array, names: list[str]) -> str | None:
     return chains.Mixing.of(draws).fault(names, _MAX_RHAT, _MIN_ESS)
 
 

@@ -28,6 +28,8 @@ PROPOSALS = ("auto", "normal", "warp3")
 MAX_PARAMETERS = 20_000
 #: With `target_se`, the effort stops at this many times the default.
 EFFORT_CAP = 200
+#: A target that would take this many times the cap at the best of rates is given up at once.
+_HOPELESS = 4
 _NEGLIGIBLE_SE = 3e-5
 _SMALL_SE = 5e-4
 _PILOT_UNITS = 8
@@ -89,9 +91,8 @@ class Run:
         self.target, self.options, self.rng = target, options, rng
         chain_count, length, d = draws.shape
         sample = checks.evaluate_draws(target, draws)
+        checks.refuse_if_constant(draws, target.names)
         self.fault = checks.mixing_fault(draws, target.names)
-        if self.fault and "same value" in self.fault:
-            raise checks.bad_draws(self.fault, None)
         self.fault = self.fault or checks.distribution_fault(target, sample, chain_count, rng)
         self.is_classic = options.proposal != "auto"
         # With a fault, only a rough figure is wanted, to go with the refusal.
@@ -199,6 +200,9 @@ class Run:
         with progress("Bridging", self.options.progressbar and result.se > wanted) as update:
             while result.se > wanted and self.units < cap:
                 if self.options.can_add_draws and result.draws_variance > max(result.proposal_variance, wanted**2):
+                    break
+                # Even Sobol points seldom do better than an error in proportion to 1 / n.
+                if self.units * result.se / wanted > _HOPELESS * cap:
                     break
                 needed = min(cap, self.units * (result.se / wanted) ** 2)
                 update(self.units, needed, f"se {result.se:.2g}, aiming for {wanted:.2g}")

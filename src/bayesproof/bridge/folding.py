@@ -9,6 +9,10 @@ from scipy import sparse, special
 from bayesproof.bridge.target import Target
 from bayesproof.inputs import Array
 
+_CHECKING_NANOSECONDS = 1e7
+#: Nats below the top at which a density underflows.
+_UNDERFLOW = 700
+
 
 @dataclass(frozen=True)
 class Folded:
@@ -103,3 +107,30 @@ def fold_group(inner: Folded, group: list[sparse.csr_array], rows: Array, is_exa
 
     cost = target.cost * (1 if is_exact else len(group)) + 0.1 * directions.size + 2 * len(group)
     return Folded(replace(target, evaluate=evaluate, cost=cost), lambda x: moved(inner.fold(x), directions), (note,))
+
+
+@np.errstate(all="ignore")
+def keeps_mass(
+    whole: Target, folded: Target, group: list[sparse.csr_array], is_exact: bool, x: Array, rng: np.random.Generator
+) -> bool:
+    """Whether the two targets have the same sum over all the images of each point, and so the same integral."""
+    values = whole.evaluate(x)[0]
+    top = np.max(values, where=np.isfinite(values), initial=-np.inf)
+
+    def agree(a: Array, b: Array, points: Array) -> bool:
+        a, b = (np.where(side < np.inf, side, -np.inf) for side in (a, b))
+        depths, gaps = (top - np.maximum(a, b)).clip(0), np.abs(a - b)
+        # Far down, one order of the terms may overflow where another does not.
+        differ = (gaps > 1e-6 * (1 + depths) + 100 * whole.rounding) & (np.isfinite(gaps) | (depths < _UNDERFLOW))
+        return not differ.any() or bool((gaps[differ] <= whole.rounding_at(points[differ])).all())
+
+    if is_exact:
+        images = np.array(
+            [group[index] @ point for index, point in zip(rng.integers(len(group), size=len(x)), x, strict=True)]
+        )
+        if not agree(values, whole.evaluate(images)[0], x):
+            return False
+    few = x[: int(np.clip(_CHECKING_NANOSECONDS / (len(group) * folded.cost), 3, len(x)))]
+    images = np.vstack([few @ element.T for element in group])
+    sums = [special.logsumexp(target.evaluate(images)[0].reshape(len(group), -1), axis=0) for target in (whole, folded)]
+    return agree(sums[0], sums[1], few)

@@ -129,13 +129,15 @@ class Search:
         with np.errstate(all="ignore"):
             self._clues = self.home.normal.invert(run.unseen_points(log_evidence))
 
+    @property
+    def climb_cost(self) -> float:
+        point_cost = self.target.cost + 2 * self.home.normal.cost + 60 * self.d
+        return point_cost * _USUAL_STEPS * (1 if self._has_gradient else 2 * self.d + 1)
+
     @np.errstate(all="ignore")
     def run(self, budget: float, thorough: bool) -> list[Mode]:
         """The new modes that turn up in about `budget` nanoseconds, or in many times that if `thorough`."""
-        point_cost = self.target.cost + 2 * self.home.normal.cost + 60 * self.d
-        affordable = budget / (point_cost * _USUAL_STEPS * (1 if self._has_gradient else 2 * self.d + 1))
-        if affordable < 1:
-            return []
+        affordable = budget / self.climb_cost
         if thorough:
             # Cells will be bridged anew, and may not see all that the first bridge saw.
             self._most_seen = min(self._most_seen, self._log_evidence + _SEEN_IN_A_CELL)
@@ -208,7 +210,10 @@ class Search:
             far[: len(drawn)] = np.where(np.isfinite(drawn), drawn, far[: len(drawn)])
         order, share = rng.random(shape), float(self.d) ** rng.uniform(-1.5, 0.75, (count, 1))
         is_replaced = (order < share) | (order == order.min(1, keepdims=True))
-        return self.home.normal.invert(self._far.fold(np.where(is_replaced, far, bases)))
+        starts = np.where(is_replaced, far, bases)
+        # The mirror image is the likeliest of all other modes, and too few starts would leave it to chance.
+        starts[-1] = -bases[-1]
+        return self.home.normal.invert(self._far.fold(starts))
 
     def _new_peaks(self, ends: Array, limit: int) -> list[Array]:
         """The first of the ends that a valley parts from the nearest peak before them."""

@@ -24,6 +24,8 @@ MAX_DOUBT = 0.01
 NOTABLE = 2.5e-4
 #: Of the default budget, whatever the effort: a rough estimate must not miss a mode either.
 _SEARCH_SHARE = 0.05
+#: Where one climb costs this many such shares, even the fewest would take ten times as long as the bridge.
+_MOST_SEARCH_SHARES = 25
 _MAX_ROUNDS = 6
 #: Mass below this many standard errors is left out.
 _NEGLIGIBLE = 0.25
@@ -52,8 +54,14 @@ def bridge_all_modes(target: Target, draws: Array, far: Far, options: Options, r
         # The classic proposals are for reproducing R.
         if options.proposal == "auto":
             search = Search(run, visited.log_evidence, draws.reshape(-1, draws.shape[-1]), far)
-            if _finds_mass(search, visited, _SEARCH_SHARE * run.whole_budget / options.effort):
+            budget = _SEARCH_SHARE * run.whole_budget / options.effort
+            is_searched = search.climb_cost < _MOST_SEARCH_SHARES * budget
+            if is_searched and _finds_mass(search, visited, budget):
                 return _with_missed_modes(search, draws, visited, options, refusal)
+            if search.climb_cost > budget:
+                extent = "Only a brief" if is_searched else "No"
+                note = f"{extent} search for other modes was made, as each climb is dear. A gradient makes it cheaper."
+                visited = replace(visited, notes=(*visited.notes, note))
     if refusal:
         raise refusal
     return visited

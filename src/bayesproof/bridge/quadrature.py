@@ -5,6 +5,8 @@ smooth density, even with heavy tails. The grid is refined until two successive 
 """
 
 from dataclasses import dataclass
+from functools import reduce
+from itertools import compress
 
 import numpy as np
 from scipy import ndimage, optimize, special
@@ -24,6 +26,10 @@ _GRID_SIZES = {
     3: (41, 57, 81, 121, 171),
 }
 _MAX_SE = 0.02
+#: Past this many widths from the centre, a node's height may be rounding error. So many of the heaviest are tried.
+_FAR, _FAR_NODES = 8, 2000
+_MAX_ROUNDING = 0.1
+_ROUNDING_NODES = 64
 
 
 @dataclass(frozen=True)
@@ -61,15 +67,22 @@ def integrate(target: Target, starts: Array, target_se: float | None = None) -> 
     last = grids[-1]
     if last.doubtful > 1e-9:
         raise invalid_density("next to the posterior's mass", last.invalid_point)
-    se = float(se + target.rounding + 1e-14 * abs(last.log_integral) + 1e-12)
+    se = float(se + _mean_rounding(target, last) + 1e-14 * abs(last.log_integral) + 1e-12)
     evidence = Evidence(last.log_integral, se, "quadrature", {"nodes": size**d, "modes": len(modes)})
     if not se < (target_se or _MAX_SE):
         raise UnreliableEstimateError(
-            f"Quadrature did not converge (error {se:.2g}): the posterior is too irregular for a grid. "
-            'Use method="bridge".',
+            f"Quadrature did not converge (error {se:.2g}): the posterior is too irregular for a grid, or its log "
+            'density is lost in rounding. Use method="bridge".',
             evidence,
         )
     return evidence, last
+
+
+def _mean_rounding(target: Target, grid: Grid) -> float:
+    """Of the log density, over the posterior."""
+    levels = (np.arange(_ROUNDING_NODES) + 0.5) / _ROUNDING_NODES
+    nodes = grid.points[np.searchsorted(grid.weights.cumsum(), levels * grid.weights.sum())]
+    return float(np.nan_to_num(target.rounding_by_formula(nodes), nan=0, posinf=1).mean())
 
 
 def refuse_if_too_large(parameters: int) -> None:
@@ -92,6 +105,9 @@ def _modes(target: Target, starts: Array) -> Array:
         (optimize.minimize(objective, x, jac=has_gradient, method=method) for x in starts),
         key=lambda r: r.fun,
     )
+    # Where terms cancel, rounding makes peaks of its own.
+    is_real = target.rounding_at(np.array([result.x for result in found])) < _MAX_ROUNDING + 100 * target.rounding
+    found = list(compress(found, is_real)) or found
     modes = [found[0].x]
     for result in found[1:]:
         if result.fun < found[0].fun + 20 and across_valley(target.evaluate, np.array(modes), result.x, 28).all():
@@ -133,6 +149,13 @@ def _grid(target: Target, centre: Array, root: Array, size: int, modes: Array) -
     nearest = np.abs(np.linalg.solve(root.T, (modes - centre).T)[..., None] - z).argmin(-1)
     resolved = len(modes) == 1 or bool((values[tuple(nearest)] > target.evaluate(modes)[0] - 0.3).all())
     log_mass = values + sum(np.ix_(*[log_widths] * d))
+    # Far out, a node that would matter counts only by as much as it exceeds its rounding error.
+    is_far = reduce(np.logical_or, np.ix_(*[np.abs(z) > _FAR] * d))
+    suspects = np.flatnonzero(is_far & (log_mass > special.logsumexp(log_mass[~is_far]) - 14))
+    suspects = suspects[np.argsort(-log_mass.flat[suspects])[:_FAR_NODES]]
+    if len(suspects):
+        errors = target.rounding_at(nodes(suspects))
+        log_mass.flat[suspects] -= np.where(errors > _MAX_ROUNDING + 100 * target.rounding, errors, 0)
     log_total = special.logsumexp(log_mass)
     weights = np.exp(log_mass - log_total)
     beside = ndimage.maximum_filter(weights, 3) * invalid if invalid.any() else np.zeros(1)

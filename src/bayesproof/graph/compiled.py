@@ -7,9 +7,10 @@ to a table of their addresses and shapes, so any number of data sets and threads
 import ctypes
 import threading
 import warnings
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import partial
 from hashlib import sha256
 from itertools import batched
 from math import prod
@@ -26,7 +27,10 @@ from pytensor.gradient import NullTypeGradError
 from pytensor.graph.basic import Variable
 from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS, compile_numba_function_src
 
-from bayesproof.graph.interpret import substitute
+from bayesproof.graph.guards import guarded, within_bounds
+from bayesproof.graph.interpret import checks_as_switches, substitute
+from bayesproof.graph.numba_cache import compiled_past_damage
+from bayesproof.graph.rewrites import Rewrite
 from bayesproof.graph.stable import stabilise
 from bayesproof.graph.structure import Structure
 from bayesproof.inputs import Array
@@ -60,6 +64,8 @@ def log_density(size, point, gradient, result, table_address):
 class _Code:
     function: Any
     has_gradient: bool
+    #: What the model's Python operations have raised lately.
+    errors: deque[Exception]
 
 
 _cache: OrderedDict[Hashable, _Code] = OrderedDict()
@@ -69,12 +75,18 @@ _lock = threading.Lock()
 class Compiled:
     """Compiled code bound to one set of data."""
 
-    def __init__(self, structure: Structure) -> None:
+    def __init__(self, structure: Structure, without: frozenset[Rewrite] = frozenset()) -> None:
+        key = structure.key, Rewrite.STABLE_LOGS in without
         with _lock:
-            code = _cache.pop(structure.key, None) or _compile(structure)
-            _cache[structure.key] = code
+            if Rewrite.CACHE in without:
+                code = _compile(structure, without)
+            elif key in _cache:
+                code = _cache[key] = _cache.pop(key)
+            else:
+                code = _cache[key] = compiled_past_damage(partial(_compile, structure, without))
             if len(_cache) > CACHE_SIZE:
                 _cache.popitem(last=False)
+        self.errors = code.errors
         self._code, self._arrays = code, structure.arrays
         self._table = np.array([0, *(n for a in self._arrays for n in (a.ctypes.data, *a.shape))], dtype=np.int64)
         self.address, self.data_address = code.function.address, self._table.ctypes.data
@@ -108,9 +120,10 @@ def _gradient(output: Variable, parameters: list[Variable]) -> Variable | None:
         return None
 
 
-def _compile(structure: Structure) -> _Code:
+def _compile(structure: Structure, without: frozenset[Rewrite]) -> _Code:
     output, parameters, slots = structure.rebuild()
-    output = rewrite_pregrad(stabilise([output])[0])
+    graphs = within_bounds(checks_as_switches([output]), parameters)
+    output = rewrite_pregrad((graphs if Rewrite.STABLE_LOGS in without else stabilise(graphs))[0])
     gradient = _gradient(output, parameters)
     ends = np.cumsum([prod(v.type.shape) for v in parameters])
     point = pt.tensor(shape=(int(ends[-1]),), dtype="float64")
@@ -120,13 +133,17 @@ def _compile(structure: Structure) -> _Code:
         # A count k stands for the whole interval around k, which makes its probability a density.
         pieces[v] = (piece if v.dtype.startswith("float") else pt.floor(piece + 0.5)).astype(v.dtype)
     outputs = substitute([output, pt.zeros_like(point) if gradient is None else gradient], pieces)
+    errors: deque[Exception] = deque(maxlen=1)
+    outputs = guarded(outputs, errors)
     mode = get_mode("NUMBA").including("local_check_parameter_to_ninf_switch")
-    with warnings.catch_warnings():
+    # With fast math, code that is loaded from disk rounds otherwise than new code, and a seed would not repeat.
+    flags = {"numba__fastmath": False} | ({"numba__cache": False} if Rewrite.CACHE in without else {})
+    with warnings.catch_warnings(), pytensor.config.change_flags(**flags):
         warnings.filterwarnings("ignore", "Numba will use object mode|Cannot cache compiled function")
         warnings.filterwarnings("ignore", category=numba.NumbaPerformanceWarning)
         outputs = [v.astype("float64") for v in outputs]
         inner = pytensor.function([point, *slots], outputs, mode=mode, on_unused_input="ignore").vm.jit_fn
-        return _Code(_wrap(inner, int(ends[-1]), slots), gradient is not None)
+        return _Code(_wrap(inner, int(ends[-1]), slots), gradient is not None, errors)
 
 
 def _wrap(inner: Any, size: int, slots: list[Variable]) -> Any:

@@ -4,15 +4,23 @@ Each is a substitution into the declared density, with its Jacobian. Their setti
 density or from draws of it, never from a closed form.
 """
 
+from collections.abc import Iterator
+from itertools import chain, permutations
+
 import numpy as np
+import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.subtensor import AdvancedSubtensor
 from scipy import optimize, special
 
 from bayesproof.bridge.ascent import laplace
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
-from bayesproof.graph.interpret import evaluate_rows, substitute
+from bayesproof.graph.interpret import evaluate_rows, scalar_op, substitute
+from bayesproof.graph.stable import is_positive
 from bayesproof.graph.variables import Free, family, listed, parameters
 from bayesproof.inputs import Array
 
@@ -30,21 +38,56 @@ _LOCATION_SCALE: dict[str, tuple[int | None, int, list[str]]] = {
 _CONCENTRATIONS = {"Beta": 2, "Dirichlet": 1, "Gamma": 1, "InvGamma": 1}
 
 
-def non_centred(density: Density, draws: Array) -> Density:
-    """Measure an effect in units of its group's scale, wherever the draws show that it follows that scale.
-
-    `draws` are rows of the model's unconstrained values.
-    """
-    declared, found = density.declared, []
-    rows = declared.split(draws[:: max(1, len(draws) // 1000)])
+def _prior_scales(density: Density) -> Iterator[tuple[Free, Variable, Variable]]:
+    """Each effect whose prior has a random scale, with its location and that scale."""
+    declared = density.declared
     for free in density.free:
         location, scale, transforms = _LOCATION_SCALE.get(family(free.rv), (None, 0, ["none"]))
-        if free.transform_names != transforms or free.value not in density.parameters:
+        if free.transform_names != transforms:
             continue
         arguments = parameters(free.rv) or free.rv.owner.inputs
-        if not declared.used_by(arguments[scale]) or not set(declared.parents(free.rv)) <= set(density.free):
+        if declared.used_by(arguments[scale]) and set(declared.parents(free.rv)) <= set(density.free):
+            centre = pt.zeros(()) if location is None else arguments[location]
+            centre, width = declared.in_values([centre, arguments[scale]])
+            yield free, centre, width
+
+
+def _product_scales(density: Density) -> Iterator[tuple[Free, Variable, Variable]]:
+    """Each standard effect that is multiplied by one positive scale, with 0 and the inverse of that scale.
+
+    Where the data pin the product down, the effect lies on a thin, curved ridge.
+    """
+    declared = density.declared
+    effects = {
+        f.value: f for f in density.free if f.transform is None and not f.is_discrete and not declared.parents(f.rv)
+    }
+    values = {f.value for f in declared.free}
+    for node in toposort([declared.terms[name] for name in density.terms]):
+        if scalar_op(node.outputs[0]) is not ps.Mul or len(node.inputs) != 2:
             continue
-        graphs = declared.in_values([pt.zeros(()) if location is None else arguments[location], arguments[scale]])
+        for effect, scale in permutations(node.inputs):
+            while effect.owner and isinstance(effect.owner.op, DimShuffle | AdvancedSubtensor):
+                effect = effect.owner.inputs[0]
+            if effect in effects and all(scale.type.broadcastable) and is_positive(scale):
+                used = values.intersection(ancestors([scale]))
+                if used and effect not in used and used <= {f.value for f in density.free}:
+                    yield effects.pop(effect), pt.zeros(()), 1 / scale.reshape(())
+
+
+def rescaled(density: Density, draws: Array) -> Density:
+    """Measure an effect in units of a scale, wherever the draws show that it follows that scale.
+
+    That non-centres an effect of which the data say little, and centres one of which they say much. `draws` are rows
+    of the model's unconstrained values.
+    """
+    declared = density.declared
+    found: list[tuple[Free, Variable, Variable]] = []
+    rows = declared.split(draws[:: max(1, len(draws) // 1000)])
+    for free, *graphs in chain(_prior_scales(density), _product_scales(density)) if density.may_change else ():
+        # The maps are composed in this order, so none may depend on a later one.
+        is_used = free.value in ancestors(graph for _, *earlier in found for graph in earlier)
+        if free.value not in density.parameters or is_used:
+            continue
         centre, width = (graph + pt.zeros(free.value_shape) for graph in graphs)
         with np.errstate(all="ignore"):
             spread, size = evaluate_rows(
@@ -81,7 +124,15 @@ def non_centred(density: Density, draws: Array) -> Density:
         return result
 
     names = listed(free for free, _, _ in found)
-    return density.changed(new, old, log_jacobian, inverse, f"Non-centred coordinates were used for {names}.")
+    return density.changed(
+        new,
+        old,
+        log_jacobian,
+        inverse,
+        f"{names} was measured in units of its scale."
+        if len(found) == 1
+        else f"{names} were measured in units of their scales.",
+    )
 
 
 def sparse_variables(declared: Declared, also_random: bool = False) -> list[Free]:
@@ -102,7 +153,7 @@ def compressed_tails(density: Density, variables: list[Free]) -> Density:
     v = knee + u − exp(−u), and the mirror image where the tail is to the right, both are of size 1 in u.
     """
     variables = [free for free in variables if free in density.free]
-    if not variables or not all(not f.is_discrete for f in density.free):
+    if not variables or not density.may_change or not all(not f.is_discrete for f in density.free):
         return density
     size, zeros = len(density.columns), np.zeros(len(density.columns))
     # First without any warp, to look at the density through the same compiled code.
@@ -227,7 +278,7 @@ def _warped(
 
 def whitened(density: Density, start: Array) -> Density:
     """Remove the correlations at the mode, however strong they are."""
-    found = laplace(density.compiled, start)
+    found = laplace(density.compiled, start) if density.may_change else None
     if found is None:
         return density
     mode, matrix = found

@@ -14,25 +14,34 @@ from pymc.logprob.abstract import _logprob_helper
 from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.utils import replace_rvs_by_values
 from pymc.model.core import BaseModel
+from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.random.type import RandomType
 from scipy import special
 
 from bayesproof import inputs
 from bayesproof.errors import InputError, UnsupportedModelError
-from bayesproof.graph.interpret import Evaluation, evaluate, evaluate_rows, scalar_op, substitute
+from bayesproof.graph.dims import Undimmed, as_tensors, lowered, with_dims_of
+from bayesproof.graph.interpret import (
+    Evaluation,
+    evaluate,
+    evaluate_rows,
+    generators,
+    scalar_op,
+    stray_variable,
+    substitute,
+)
 from bayesproof.graph.stable import stabilise
 from bayesproof.graph.variables import (
     Free,
     Observed,
-    as_tensors,
     element_names,
-    family,
     initial_value,
     is_random,
     own_transform,
-    with_dims_of,
+    sampled_transform,
 )
 from bayesproof.graph.varying import with_inputs
 from bayesproof.inputs import Array
@@ -59,10 +68,16 @@ class Declared:
 
     def __init__(self, model: Any) -> None:
         self.model = model = resolve_model(model)
-        self.given: dict[Variable, Any] = {}
         originals = [*model.free_RVs, *model.observed_RVs, *model.potentials, *model.deterministics]
-        copies = with_inputs(originals, self.new_input)
+        leaves = ancestors([*originals, *(model.rvs_to_values[rv] for rv in model.observed_RVs)])
+        self.given: dict[Variable, Any] = {
+            v: v.get_value(borrow=True)
+            for v in leaves
+            if isinstance(v, SharedVariable) and not isinstance(v.type, RandomType)
+        }
+        copies = with_inputs(lowered(model.basic_RVs, [*model.potentials, *model.deterministics]), self.new_input)
         self._copy = dict(zip(originals, copies, strict=True))
+        self._original = dict(zip(copies, originals, strict=True))
         self.potentials = {p.name: self._copy[p] for p in model.potentials}
         self.deterministics = {d.name: self._copy[d] for d in model.deterministics}
         self.observed = [self._read_observed(rv) for rv in model.observed_RVs]
@@ -110,27 +125,47 @@ class Declared:
     @cached_property
     def _free_and_start(self) -> tuple[list[Free], Array]:
         model, free, start = self.model, [], [np.empty(0)]
-        state = Evaluation(self.given | {o.rv: o.data for o in self.observed})
+        seeds = generators([self._copy[rv] for rv in model.free_RVs], np.random.default_rng(0))
+        state = Evaluation(self.given | seeds | {o.rv: o.data for o in self.observed})
         position = {node: i for i, node in enumerate(toposort([self._copy[rv] for rv in model.free_RVs]))}
-        values = {}
+        values, transforms = {}, {}
         for original in sorted(model.free_RVs, key=lambda rv: position[self._copy[rv].owner]):
-            rv, transform = self._copy[original], self._transform(original)
-            value = initial_value(rv, transform, model.rvs_to_initial_values.get(original), state)
-            values[original] = value
+            transforms[original] = self._transform(original, state)
+            initval = model.rvs_to_initial_values.get(original)
+            values[original] = initial_value(self._copy[original], transforms[original], initval, state)
         for original in model.free_RVs:
-            rv, value, offset = self._copy[original], values[original], sum(map(len, start))
-            variable = pt.TensorType(rv.dtype, value.shape)()
-            transform, names = self._transform(original), model.rvs_to_values[original].name
-            if transform is not model.rvs_to_transforms[original]:
-                names = f"{names}_{transform.name}__"
-            columns = slice(offset, offset + value.size)
-            free.append(Free(original.name, rv, transform, variable, names, state[rv].shape, value.shape, columns))
+            rv, value, transform = self._copy[original], values[original], transforms[original]
+            is_ours = transform is not None and model.rvs_to_transforms[original] is None
+            value_name = model.rvs_to_values[original].name + (f"_{transform.name}__" if is_ours else "")
+            offset = sum(map(len, start))
+            free.append(
+                Free(
+                    original.name,
+                    rv,
+                    transform,
+                    value=pt.TensorType(rv.dtype, value.shape)(),
+                    value_name=value_name,
+                    shape=state[rv].shape,
+                    value_shape=value.shape,
+                    columns=slice(offset, offset + value.size),
+                    is_transform_ours=is_ours,
+                )
+            )
             start.append(value.ravel().astype(float))
         return free, np.concatenate(start)
 
-    def _transform(self, rv: Variable) -> Any:
-        transform = self.model.rvs_to_transforms[rv]
-        return own_transform(rv) if transform is None and family(rv) == "LogitNormal" else transform
+    def _transform(self, original: Variable, state: Evaluation) -> Any:
+        rv, declared = self._copy[original], self.model.rvs_to_transforms[original]
+        if declared is None or type(rv.type) is type(original.type):
+            return sampled_transform(rv, declared)
+        undimmed, own = Undimmed(declared, original, self.model.rvs_to_values[original]), own_transform(rv)
+        if own is None or own.name != declared.name:
+            return undimmed
+        # Of two transforms by one name, these can differ only in their axes or their ends, which any point shows.
+        trial = np.asarray(state[rv])
+        both = as_tensors([one.forward(pt.as_tensor(trial), *rv.owner.inputs) for one in (own, undimmed)])
+        ours, theirs = (state[graph] for graph in both)
+        return own if ours.shape == theirs.shape and np.allclose(ours, theirs) else undimmed
 
     @property
     def size(self) -> int:
@@ -147,21 +182,49 @@ class Declared:
         ]
         return {rv: with_dims_of(rv, value) for rv, value in pairs}
 
-    def _terms(self, values: Sequence[Variable], transforms: dict[Variable, Any]) -> dict[str, Variable]:
-        bindings = self._bindings(values)
+    def _terms(
+        self, bindings: dict[Variable, Variable], transforms: dict[Variable, Any], potentials: list[Variable]
+    ) -> dict[str, Variable]:
         terms = []
-        if bindings:
-            terms = transformed_conditional_logp(list(bindings), rvs_to_values=bindings, rvs_to_transforms=transforms)
-        if self.potentials:
-            graphs = list(self.potentials.values())
-            terms += replace_rvs_by_values(graphs, rvs_to_values=bindings, rvs_to_transforms=transforms)
-        names = [*(f.name for f in self.free), *(o.name for o in self.observed), *self.potentials]
-        return dict(zip(names, as_tensors(terms), strict=True))
+        try:
+            if bindings:
+                terms = transformed_conditional_logp(
+                    list(bindings), rvs_to_values=bindings, rvs_to_transforms=transforms
+                )
+        except (NotImplementedError, ValueError) as error:
+            named = {v for rv in bindings for v in ancestors(rv.owner.inputs) if v.name and is_random(v.owner)}
+            if strays := named - bindings.keys():
+                raise stray_variable(min(strays, key=lambda v: v.name)) from error
+            raise UnsupportedModelError(f"PyMC cannot build the model's log density. {error}") from error
+        if potentials:
+            terms += replace_rvs_by_values(potentials, rvs_to_values=bindings, rvs_to_transforms=transforms)
+        return dict(zip(self.term_names, as_tensors(terms), strict=True))
+
+    @property
+    def term_names(self) -> list[str]:
+        return [*(variable.name for variable in self.variables), *self.potentials]
 
     @cached_property
     def terms(self) -> dict[str, Variable]:
         """Each variable's and Potential's log density, with Jacobians, in terms of the free `value`s."""
-        return self._terms([f.value for f in self.free], {f.rv: f.transform for f in self.free})
+        bindings = self._bindings([f.value for f in self.free])
+        return self._terms(bindings, {f.rv: f.transform for f in self.free}, list(self.potentials.values()))
+
+    @cached_property
+    def untouched_terms(self) -> dict[str, Variable]:
+        """As `terms`, from the model's own `logp` and not from our copy of its graph."""
+        model, bindings, jacobians = self.model, {}, {}
+        for free in self.free:
+            rv, value = self._original[free.rv], free.value
+            if free.is_transform_ours:
+                jacobian = free.transform.log_jac_det(with_dims_of(free.rv, value), *free.rv.owner.inputs)
+                value, jacobians[free.name] = self.in_values([free.rv, jacobian])
+            bindings[model.rvs_to_values[rv]] = with_dims_of(model.rvs_to_values[rv], value)
+        originals = [self._original[graph] for graph in (*(v.rv for v in self.variables), *self.potentials.values())]
+        terms = dict(
+            zip(self.term_names, as_tensors(substitute(model.logp(originals, sum=False), bindings)), strict=True)
+        )
+        return terms | {name: terms[name].sum() + jacobian.sum() for name, jacobian in jacobians.items()}
 
     @cached_property
     def natural(self) -> dict[str, Variable]:
@@ -170,15 +233,16 @@ class Declared:
 
     @cached_property
     def natural_terms(self) -> dict[str, Variable]:
-        """As `terms`, with no Jacobians, in terms of the `natural` inputs."""
-        variables = self.variables
-        if not all(isinstance(v.rv.owner.op, RandomVariable) for v in variables):
-            return self._terms(list(self.natural.values()), {})
-        # Plain distributions need none of PyMC's graph rewriting, which takes five times as long.
+        """The model's own terms, with no Jacobians, in terms of the `natural` inputs."""
+        originals = [self._original[variable.rv] for variable in self.variables]
         values = [*self.natural.values(), *(o.value for o in self.observed)]
-        terms = {v.name: _logprob_helper(v.rv, value) for v, value in zip(variables, values, strict=True)}
-        terms |= self.potentials
-        return dict(zip(terms, self.in_natural(list(terms.values())), strict=True))
+        bindings = {rv: with_dims_of(rv, value) for rv, value in zip(originals, values, strict=True)}
+        potentials = [self._original[potential] for potential in self.potentials.values()]
+        if not all(isinstance(rv.owner.op, RandomVariable) for rv in bindings):
+            return self._terms(bindings, {}, potentials)
+        # Plain distributions need none of PyMC's graph rewriting, which takes five times as long.
+        terms = [*(_logprob_helper(rv, value) for rv, value in bindings.items()), *potentials]
+        return dict(zip(self.term_names, as_tensors(substitute(terms, bindings)), strict=True))
 
     @cached_property
     def natural_total(self) -> Variable:

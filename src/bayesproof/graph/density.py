@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
 
 import numpy as np
@@ -16,10 +16,21 @@ from bayesproof.bridge.target import Target
 from bayesproof.errors import InputError
 from bayesproof.graph.compiled import Compiled
 from bayesproof.graph.declared import Declared
-from bayesproof.graph.discrete import sum_out
+from bayesproof.graph.discrete import Summed, sum_out
 from bayesproof.graph.faults import explain_impossible
-from bayesproof.graph.interpret import Evaluation, dependents, evaluate_rows, scalar_op, substitute
+from bayesproof.graph.interpret import (
+    Evaluation,
+    dependents,
+    evaluate,
+    evaluate_rows,
+    is_foreign,
+    scalar_op,
+    substitute,
+)
 from bayesproof.graph.reduction import reduced_term
+from bayesproof.graph.reference import total
+from bayesproof.graph.rewrites import Rewrite
+from bayesproof.graph.stable import stabilise
 from bayesproof.graph.structure import Structure
 from bayesproof.graph.variables import Free
 from bayesproof.inputs import Array
@@ -43,6 +54,15 @@ class Density:
     output: Variable
     parameters: list[Variable]
     values: list[Variable]
+    #: The model's terms of which it is the sum, and the constant that is added to them.
+    terms: tuple[str, ...]
+    constant: float
+    summed: list[Summed]
+    #: Those that made it, and those that may not be used on it.
+    rewrites: frozenset[Rewrite]
+    without: frozenset[Rewrite]
+    #: Makes it anew, before any change of coordinates, without the given rewrites.
+    remake: Callable[[frozenset[Rewrite]], "Density"]
     #: From rows of the values to rows of the parameters.
     from_values: Callable[[Array], Array] = lambda rows: rows
     changes: tuple[str, ...] = ()
@@ -51,6 +71,8 @@ class Density:
     #: The density before any change of coordinates, and its parameters in terms of ours.
     origin: "Density | None" = None
     origin_parameters: tuple[Variable, ...] = ()
+    #: Its parameters are meant to reach only a part of the model's space.
+    is_restricted: bool = False
 
     @classmethod
     def of(
@@ -58,19 +80,41 @@ class Density:
         declared: Declared,
         names: Collection[str] | None = None,
         constants: Mapping[str, float] | None = None,
+        without: frozenset[Rewrite] = frozenset(),
     ) -> "Density":
         """The sum of the named terms, or of all, with missing `constants` added and discrete variables summed out."""
         terms = {name: term for name, term in declared.terms.items() if names is None or name in names}
-        free = [f for f in declared.free if f.name in terms]
-        constant = sum(value for name, value in (constants or {}).items() if name in terms)
-        terms, summed = sum_out(declared, terms)
-        for observed in declared.observed:
-            if free and observed.name in terms and (reduced := reduced_term(declared, observed)) is not None:
+        chosen = tuple(terms)
+        constant = float(sum(value for name, value in (constants or {}).items() if name in terms))
+        rewrites = {Rewrite.STABLE_LOGS, Rewrite.CACHE} - without
+        summed: list[Summed] = []
+        if Rewrite.SUMS not in without:
+            terms, summed = sum_out(declared, terms, stabilise if Rewrite.STABLE_LOGS in rewrites else list)
+            rewrites |= {Rewrite.SUMS} if summed else set()
+        free = [f for f in declared.free if f.name in chosen and f not in [one.free for one in summed]]
+        for observed in declared.observed if free and Rewrite.STATISTICS not in without else ():
+            if observed.name in terms and (reduced := reduced_term(declared, observed)) is not None:
                 terms[observed.name] = reduced
-        output = pt.add(*(term.sum() for term in terms.values()), declared.new_input(float(constant)))
-        free = [f for f in free if f not in summed]
-        changes = tuple(f"`{f.name}` was summed out." for f in summed)
-        return cls(declared, free, output, [f.value for f in free], [f.value for f in free], changes=changes)
+                rewrites.add(Rewrite.STATISTICS)
+        values = [f.value for f in free]
+        return cls(
+            declared,
+            free,
+            output=total([*terms.values(), declared.new_input(constant)]),
+            parameters=values,
+            values=values,
+            terms=chosen,
+            constant=constant,
+            summed=summed,
+            rewrites=frozenset(rewrites),
+            without=without,
+            remake=partial(cls.of, declared, names, constants),
+            changes=tuple(f"`{one.free.name}` was summed out." for one in summed),
+        )
+
+    @property
+    def may_change(self) -> bool:
+        return Rewrite.COORDINATES not in self.without
 
     def changed(
         self,
@@ -93,11 +137,12 @@ class Density:
             log_jacobian=earlier + log_jacobian,
             from_values=lambda rows: inverse(self.from_values(rows)),
             changes=(*self.changes, note),
+            rewrites=self.rewrites | {Rewrite.COORDINATES},
         )
 
     def as_origin(self) -> "Density":
         """For a change that made another density, and so cannot be undone."""
-        return replace(self, origin=None, origin_parameters=(), log_jacobian=pt.constant(0.0))
+        return replace(self, origin=None, origin_parameters=(), is_restricted=True)
 
     @cached_property
     def columns(self) -> Array:
@@ -132,8 +177,8 @@ class Density:
         return whole
 
     def _flat(self, graphs: Sequence[Variable], rows: Array) -> Array:
-        arrays = evaluate_rows(graphs, self.declared.given, self.split(rows))
-        return np.hstack([array.reshape(len(rows), -1) for array in arrays])
+        arrays = evaluate_rows(graphs, self.declared.given, self.split(rows)) if graphs else [rows]
+        return np.hstack([array.reshape(len(rows), prod(array.shape[1:])) for array in arrays])
 
     def to_origin(self, points: Array) -> Array:
         rows = points.reshape(-1, points.shape[-1])
@@ -143,11 +188,14 @@ class Density:
 
     def at_origin(self, rows: Array) -> Array:
         """The origin's log density at rows of its parameters, without compiling it."""
+        assert self.origin is not None
         with np.errstate(all="ignore"):
-            ours = self.from_values(rows)
-            return self.compiled(ours)[0] - self.log_jacobian_at(ours)
+            ours = self.from_values(self.origin._flat(self.origin.values, rows))
+            return self.compiled(ours)[0] - self.log_jacobian_at(ours) + self.origin.log_jacobian_at(rows)
 
     def log_jacobian_at(self, rows: Array) -> Array:
+        if Rewrite.COORDINATES not in self.rewrites:
+            return np.zeros(len(rows))
         return evaluate_rows([self.log_jacobian], self.declared.given, self.split(rows))[0]
 
     def from_model(self, rows: Array) -> Array:
@@ -160,12 +208,21 @@ class Density:
 
     @cached_property
     def compiled(self) -> Compiled:
-        compiled = Compiled(Structure(self.output, self.parameters, self.declared.given))
+        # Compiled code does not check indices, and cannot pass a Python error on.
+        evaluate([self.output], self.declared.given | self.split(self.start))
+        structure = partial(Structure, self.output, self.parameters, self.declared.given)
+        compiled = Compiled(structure(), self.without)
         values, gradients = compiled(np.random.default_rng(0).normal(0, 0.3, (3, compiled.size)) + self.start)
         if gradients is not None and np.isfinite(values).any() and np.isnan(gradients).any(1).all():
             # A hyperparameter such as a skew of 0 can make 0 × inf in a branch that PyMC would have folded away.
-            return Compiled(Structure(self.output, self.parameters, self.declared.given, fold_scalars=True))
+            return Compiled(structure(fold_scalars=True), self.without)
         return compiled
+
+    def evaluate(self, rows: Array) -> Array:
+        """By the code that is integrated, which with no parameter left is not compiled."""
+        if self.free:
+            return self.compiled(rows)[0]
+        return np.full(len(rows), float(evaluate([self.output], self.declared.given)[0]))
 
     def starts(self, rng: np.random.Generator, count: int = 64) -> Array:
         """Points scattered about the initial one, at which the density and its gradient are finite."""
@@ -206,5 +263,4 @@ def _cost(node: Apply, state: Evaluation) -> float:
         return 2000 + 0.3 * size**1.5 + 20 * size
     if isinstance(op, HasInnerGraph):
         return 500 + 100 * size
-    is_python = not type(op).__module__.startswith(("pytensor.", "pymc.")) or type(op).__name__ == "FromFunctionOp"
-    return 50_000 if is_python else 0.7 * size + 25 * (size > 1)
+    return 50_000 if is_foreign(op) else 0.7 * size + 25 * (size > 1)

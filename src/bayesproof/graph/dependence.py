@@ -32,7 +32,7 @@ from pytensor.tensor.subtensor import (
     unflatten_index_variables,
 )
 
-from bayesproof.graph.interpret import Evaluation, evaluate, scalar_op, substitute
+from bayesproof.graph.interpret import Evaluation, evaluate, reduced_axes, scalar_op, substitute
 from bayesproof.inputs import Array
 
 #: These only move the entries of their first input about. Their other inputs say how.
@@ -147,7 +147,9 @@ def _unused(shape: tuple[int, ...]) -> Array:
 
 
 def _least(ends: Array, axes: Iterable[int], keepdims: bool = False) -> Array:
-    return np.min(ends, tuple(axis + 1 for axis in axes), keepdims=keepdims, initial=np.inf)
+    shifted = tuple(axis + 1 for axis in axes)
+    least = ends.min(shifted, keepdims=True, initial=np.inf)
+    return least if keepdims else least.squeeze(shifted)
 
 
 @dataclass
@@ -194,7 +196,7 @@ class _Tracer:
         if isinstance(op, Elemwise):
             return self._elementwise(node)
         if isinstance(op, CAReduce):
-            return _least(self.known[inputs[0]], range(inputs[0].ndim) if op.axis is None else op.axis)
+            return _least(self.known[inputs[0]], reduced_axes(node))
         if isinstance(op, CumOp) and op.axis is not None:
             return np.minimum.accumulate(self.known[inputs[0]], op.axis + 1)
         if isinstance(op, ViewOp | CheckAndRaise) and not any(varies[1:]):

@@ -3,65 +3,158 @@
 What is left is bridged with each count spread over its unit interval.
 """
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import product
 from math import prod
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph.basic import Variable
+from pymc.logprob.utils import CheckParameterValue
+from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.replace import vectorize_graph
 
 from bayesproof.graph.declared import Declared
-from bayesproof.graph.interpret import dependents, evaluate, evaluate_rows
-from bayesproof.graph.stable import stabilise
+from bayesproof.graph.dependence import RaggedError, Span, conjuncts, spans, summands
+from bayesproof.graph.interpret import Evaluation, checks_as_switches, dependents, evaluate, rewritten
 from bayesproof.graph.variables import Free, family, parameters
 from bayesproof.inputs import Array
 
 _MAX_STATES = 1024
 
+type Terms = dict[str, Variable]
 
-def sum_out(declared: Declared, terms: dict[str, Variable]) -> tuple[dict[str, Variable], list[Free]]:
-    """The terms after summing, and the variables that have gone."""
+
+@dataclass(frozen=True, eq=False)
+class Summed:
+    """A variable that was summed out, and its distribution given those that were left."""
+
+    free: Free
+    #: (state, block, element): the values of each block of elements. The blocks are independent.
+    states: Array | None
+    #: (state, block): log weights. With no `states`, nothing depended on the variable, and this is its own term.
+    log_weights: Variable
+
+
+def sum_out(
+    declared: Declared, terms: Terms, stabilise: Callable[[list[Variable]], list[Variable]]
+) -> tuple[Terms, list[Summed]]:
+    """The terms after summing, and the variables that have gone, in that order."""
     terms, gone, states = dict(terms), [], 1
     for free in reversed([f for f in declared.free if f.is_discrete and f.name in terms]):
         involved = [name for name, term in terms.items() if term in dependents([term], [free.value])]
-        if involved == [free.name] and type(free.rv.owner.op).__module__.startswith(
-            ("pytensor.", "pymc.distributions.discrete")
-        ):
-            # Nothing depends on it, as with imputed counts, so its probabilities sum to one.
-            del terms[free.name]
-            gone.append(free)
-            continue
-        support = _support(declared, free)
-        if support is None:
-            continue
-        graphs = stabilise([terms[name] for name in involved])
-        owners = _owners(declared, free, graphs, support) if prod(free.shape) > 1 else None
-        count = len(support) if owners is not None else float(len(support)) ** min(prod(free.shape), 64)
-        if states * count > _MAX_STATES:
-            continue
-        if owners is None:
-            values = np.array(list(product(support, repeat=prod(free.shape)))).reshape(-1, *free.shape)
+        graphs = [terms[name] for name in involved]
+        if graphs == [declared.terms[free.name]] and _is_normalised(free):
+            found: tuple[Variable, Summed] | None = _unused(free, graphs[0])
         else:
-            values = np.multiply.outer(support, np.ones(free.shape, int))
-        each = vectorize_graph(graphs, {free.value: pt.constant(values.astype(free.value.dtype))})
-        rows = [graph.reshape((len(values), -1)) for graph in each]
-        for name in involved:
-            del terms[name]
-        terms[free.name] = _summed(rows, owners, prod(free.shape), len(values))
-        gone.append(free)
-        states *= int(count)
+            found = _summed(declared, free, stabilise(graphs), _MAX_STATES // states)
+        if found is not None:
+            for name in involved:
+                del terms[name]
+            terms[free.name], summed = found
+            gone.append(summed)
+            states *= 1 if summed.states is None else len(summed.states)
     return terms, gone
 
 
-def _summed(rows: list[Variable], owners: list[Array] | None, size: int, states: int) -> Variable:
-    if owners is None:
-        return pt.logsumexp(sum(row.sum(1) for row in rows))
-    # The extra column gathers what depends on no element, which is the same in every state.
-    by_element = pt.zeros((states, size + 1))
-    for row, owner in zip(rows, owners, strict=True):
-        by_element = pt.inc_subtensor(by_element[:, owner], row)
-    return pt.concatenate([pt.logsumexp(by_element[:, :size], axis=0), by_element[:1, size]])
+def _unused(free: Free, term: Variable) -> tuple[Variable, Summed]:
+    """Nothing depends on it, as with imputed counts, so its probabilities sum to one wherever they are valid."""
+    return _checked(pt.constant(0.0, dtype="float64"), summands([term]).conditions), Summed(free, None, term)
+
+
+def _is_normalised(free: Free) -> bool:
+    return type(free.rv.owner.op).__module__.startswith(("pytensor.", "pymc.distributions.discrete"))
+
+
+def _checked(term: Variable, conditions: list[Variable]) -> Variable:
+    check = CheckParameterValue("its parameters' conditions")
+    return check(term, pt.all([pt.all(condition) for condition in conditions])) if conditions else term
+
+
+def _summed(declared: Declared, free: Free, graphs: list[Variable], most_states: int) -> tuple[Variable, Summed] | None:
+    support, size = _support(declared, free), prod(free.shape)
+    if support is None or not size or len(support) > most_states:
+        return None
+    split = summands(graphs)
+    involved = dependents(split.conditions, [free.value])
+    barriers = [pt.switch(condition, 0.0, -np.inf) for condition in split.conditions if condition in involved]
+    pieces, doubts = _without_inner_checks(split.pieces, free)
+    graphs, state = [*pieces, *barriers, *doubts], Evaluation(declared.given | declared.split(declared.start))
+    try:
+        found = spans(graphs, free.value, [f.value for f in declared.free], state)
+    except RaggedError:
+        return None
+    if size > 1 and all(span.is_single for span in found):
+        states = np.multiply.outer(support, np.ones((size, 1), int))
+        blocks = [_owners(span, size) for span in found]
+    elif float(len(support)) ** min(size, 64) <= most_states:
+        graphs = [*split.pieces, *barriers]
+        states = np.array(list(product(support, repeat=size)))[:, None]
+        blocks = [np.zeros(np.size(state[graph]), int) for graph in graphs]
+    else:
+        return None
+    parts = list(zip(_in_each_state(graphs, free, states), blocks, strict=True))
+    table = _by_block(parts[: len(pieces)], states.shape[1])
+    if parts[len(pieces) :]:
+        # Behind a barrier the pieces may be NaN, so it replaces them.
+        barred = _by_block(parts[len(pieces) :], states.shape[1])
+        table = _Table(pt.switch(pt.eq(barred.logs, 0), table.logs, barred.logs), [*table.rest, *barred.rest])
+    sums = pt.logsumexp(table.logs, axis=0)
+    term = pt.concatenate([sums, *table.rest]) if table.rest else sums
+    return _checked(term, [c for c in split.conditions if c not in involved]), Summed(free, states, table.logs)
+
+
+def _in_each_state(graphs: list[Variable], free: Free, states: Array) -> list[Variable]:
+    """(state, entry) for each graph; one that is the same in every state has a single row."""
+    values = pt.constant(states.reshape(-1, *free.shape).astype(free.value.dtype))
+    flat = [graph.ravel() for graph in checks_as_switches(graphs)]
+    return [pt.atleast_2d(rows) for rows in vectorize_graph(flat, {free.value: values})]
+
+
+def _without_inner_checks(pieces: list[Variable], free: Free) -> tuple[list[Variable], list[Variable]]:
+    """The pieces with no check on the variable; and for each such check, 0 where it holds and NaN where it fails.
+
+    One that fails inside a mixture, say, changes all of the entries at once, which no sum by element can follow.
+    """
+    doubts: list[Variable] = []
+
+    def unchecked(node: Apply) -> Variable | None:
+        if not isinstance(node.op, CheckParameterValue) or dependents(node.inputs[1:], [free.value]) == {free.value}:
+            return None
+        doubts.extend(pt.switch(condition, 0.0, np.nan) for condition in conjuncts(node.inputs[1:]))
+        return node.inputs[0]
+
+    return rewritten(pieces, unchecked), doubts
+
+
+def _owners(span: Span, size: int) -> Array:
+    """The element that each entry depends on. An entry that depends on none gets the index one past the last."""
+    return np.where(span.is_used, span.first, size).astype(int).ravel()
+
+
+@dataclass(frozen=True)
+class _Table:
+    #: (state, block)
+    logs: Variable
+    #: Vectors of the entries that depend on no block.
+    rest: list[Variable]
+
+
+def _by_block(parts: list[tuple[Variable, Array]], count: int) -> _Table:
+    """Add up (state, entry) rows, given the block of each entry."""
+    logs, rest = pt.zeros((1, count)), []
+    for rows, blocks in parts:
+        if (is_free := blocks == count).any():
+            rest.append(rows[0, np.flatnonzero(is_free)])
+            rows, blocks = rows[:, np.flatnonzero(~is_free)], blocks[~is_free]
+        # The first two are quicker to compile, and far the most usual.
+        if np.array_equal(blocks, np.arange(count)):
+            logs += rows
+        elif count == 1:
+            logs += rows.sum(1, keepdims=True)
+        elif len(blocks):
+            logs += pt.inc_subtensor(pt.zeros((rows.shape[0], count))[:, blocks], rows)
+    return _Table(logs, rest)
 
 
 def _support(declared: Declared, free: Free) -> Array | None:
@@ -78,40 +171,6 @@ def _support(declared: Declared, free: Free) -> Array | None:
     elif name in ("Binomial", "BetaBinomial"):
         bounds = [np.array(0), declared.constant(arguments[0])]
     low, high = bounds[0], bounds[-1]
-    if low is None or high is None or high.max() - low.min() >= _MAX_STATES:
+    if low is None or high is None or not low.size * high.size or not 0 <= high.max() - low.min() < _MAX_STATES:
         return None
     return np.arange(int(low.min()), int(high.max()) + 1)
-
-
-def _owners(declared: Declared, free: Free, graphs: list[Variable], support: Array) -> list[Array] | None:
-    """For each entry of each term, the one element of the variable that it depends on; None if several.
-
-    Entries that depend on no element get the index one past the last.
-    """
-    size, rng = prod(free.shape), np.random.default_rng(0)
-    point = declared.start.copy()
-    for other in declared.free:
-        point[other.columns] += 0 if other.is_discrete else rng.uniform(-1, 1, prod(other.value_shape))
-    given = declared.given | declared.split(point)
-    del given[free.value]
-
-    def at(states: Array) -> Array:
-        values = support[states].reshape(-1, *free.shape).astype(free.value.dtype)
-        return np.hstack([a.reshape(len(states), -1) for a in evaluate_rows(graphs, given, {free.value: values})])
-
-    uniform = at(np.repeat(np.arange(len(support))[:, None], size, axis=1))
-    differs = uniform != uniform[0]
-    owner = np.where(differs.any(0), 0, size)
-    # Switch on the elements whose index has a given bit: the entries that change spell out their owner.
-    bits = (np.arange(size) >> np.arange(size.bit_length())[:, None]) & 1
-    for state in np.unique(differs.argmax(0)[differs.any(0)]):
-        entries = differs.any(0) & (differs.argmax(0) == state)
-        owner[entries] = (1 << np.arange(len(bits))) @ (at(bits * state) != uniform[0])[:, entries]
-    if (owner[differs.any(0)] >= size).any():
-        return None
-    trials = rng.integers(len(support), size=(48, size))
-    expected = np.take_along_axis(uniform, np.column_stack([trials, trials[:, 0]])[:, owner], axis=0)
-    if not np.allclose(at(trials), expected, rtol=1e-12, atol=1e-12):
-        return None
-    lengths = [np.size(value) for value in evaluate(graphs, given | {free.value: declared.split(point)[free.value]})]
-    return np.split(owner, np.cumsum(lengths)[:-1])

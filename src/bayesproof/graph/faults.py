@@ -14,7 +14,7 @@ from bayesproof.inputs import Array
 def invalid_terms(declared: Declared, values: Array) -> list[str]:
     """The terms that are NaN or +inf at these unconstrained values."""
     state = Evaluation(declared.given | declared.split(values))
-    return [name for name, term in declared.terms.items() if not np.sum(state[term]) < np.inf]
+    return [name for name, term in declared.untouched_terms.items() if not np.sum(state[term]) < np.inf]
 
 
 def explain_impossible(declared: Declared) -> InputError | None:

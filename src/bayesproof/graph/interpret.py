@@ -10,19 +10,23 @@ from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
+import pytensor.tensor as pt
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.ops import FromFunctionOp
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.replace import vectorize_graph
-from pytensor.graph.traversal import toposort
+from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor import TensorType
 from pytensor.tensor.basic import Alloc, MakeVector, ScalarFromTensor
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
+from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 from pytensor.tensor.utils import import_func_from_string
 
+from bayesproof.errors import InputError, UnsupportedModelError
 from bayesproof.inputs import Array
 
 type Values = Mapping[Variable, Any]
@@ -47,6 +51,23 @@ def scalar_op(variable: Variable) -> type | None:
     return type(op.scalar_op) if isinstance(op, Elemwise) else None
 
 
+def reduced_axes(node: Apply) -> list[int]:
+    """PyTensor lets a scalar be summed along axis 0, which it does not have."""
+    return [axis for axis in range(node.inputs[0].type.ndim) if node.op.axis is None or axis in node.op.axis]
+
+
+def is_foreign(op: Any) -> bool:
+    """Whether the operation is the user's own, or another package's. Nothing is assumed of those."""
+    op = getattr(op, "core_op", op)
+    op = getattr(op, "scalar_op", op)
+    return isinstance(op, FromFunctionOp) or not type(op).__module__.startswith(("pytensor.", "pymc."))
+
+
+def generators(graphs: Iterable[Variable], rng: np.random.Generator) -> dict[Variable, np.random.Generator]:
+    """Values for the graphs' random generators. Without them, nothing random is evaluated."""
+    return {v: rng.spawn(1)[0] for v in ancestors(graphs) if v.owner is None and isinstance(v.type, RandomType)}
+
+
 def dependents(outputs: Iterable[Variable], sources: Iterable[Variable]) -> set[Variable]:
     """`sources`, and all that is computed from them on the way to `outputs`."""
     found = set(sources)
@@ -67,6 +88,29 @@ def substitute(outputs: Sequence[Variable], replacements: Values) -> list[Variab
     return [memo.get(output, output) for output in outputs]
 
 
+def rewritten(outputs: Sequence[Variable], rule: Callable[[Apply], Variable | None]) -> list[Variable]:
+    """Copies of the graphs in which `rule` may give another output for each node, from the inputs upwards."""
+    memo: dict[Variable, Variable] = {}
+    for old in toposort(outputs):
+        node = old
+        if any(v in memo for v in old.inputs):
+            node = old.clone_with_new_inputs([memo.get(v, v) for v in old.inputs], strict=False)
+            memo.update(zip(old.outputs, node.outputs, strict=True))
+        if (new := rule(node)) is not None:
+            memo[old.outputs[0]] = new if new.dtype == old.outputs[0].dtype else new.astype(old.outputs[0].dtype)
+    return [memo.get(output, output) for output in outputs]
+
+
+def checks_as_switches(outputs: Sequence[Variable]) -> list[Variable]:
+    """Equal graphs in which a failed parameter check gives -inf, so that they can be compiled and vectorised."""
+
+    def switch(node: Apply) -> Variable | None:
+        is_check = isinstance(node.op, CheckParameterValue)
+        return pt.switch(pt.all(node.inputs[1:]), node.inputs[0], -np.inf) if is_check else None
+
+    return rewritten(outputs, switch)
+
+
 class Evaluation:
     """Values of variables, computed on demand and kept. Those in `batched` have an extra first axis."""
 
@@ -84,6 +128,8 @@ class Evaluation:
                 elif top.owner is None or (isinstance(top.owner.op, Shape) and _is_static(top.owner.inputs[0])):
                     self.values[top] = _leaf(top)
                 elif missing := [v for v in top.owner.inputs if v not in self.values]:
+                    if any(v.owner is None and isinstance(v.type, RandomType) for v in missing):
+                        raise stray_variable(top)
                     pending += missing
                 else:
                     self._apply(top.owner)
@@ -91,12 +137,23 @@ class Evaluation:
 
     def _apply(self, node: Apply) -> None:
         values, flags = [self.values[v] for v in node.inputs], [v in self.batched for v in node.inputs]
-        results, batched = _batched(node, values, flags) if any(flags) else (_plain(node, values), False)
+        try:
+            results, batched = _batched(node, values, flags) if any(flags) else (self._compute(node, values), False)
+        except (IndexError, ValueError) as error:
+            if is_foreign(node.op) or isinstance(node.op, OpFromGraph):
+                raise
+            cause = (
+                "An index is out of range" if isinstance(error, IndexError) else "Some arrays do not suit each other"
+            )
+            raise InputError(f"{cause} in the model: {str(error).strip()}.") from error
         for output, result in zip(node.outputs, results, strict=True):
             if output not in self.values:
                 self.values[output] = result
                 if batched:
                     self.batched.add(output)
+
+    def _compute(self, node: Apply, values: list[Any]) -> list[Any]:
+        return _plain(node, values)
 
     @np.errstate(invalid="ignore")
     def magnitude(self, variable: Variable) -> Array:
@@ -119,6 +176,14 @@ class Evaluation:
             flags = [np.ndim(x) > v.type.ndim for x, v in zip(values, node.inputs, strict=True)]
             return (_batched(node, values, flags)[0] if any(flags) else _plain(node, values))[0]
         return value
+
+
+def stray_variable(variable: Variable) -> UnsupportedModelError:
+    name = f"`{variable.name}`" if variable.name else "an unnamed distribution"
+    return UnsupportedModelError(
+        f"The model is itself random: it uses {name}, which is not one of its variables. That is a `.dist()`, or a "
+        "variable of an earlier or an enclosing model. Declare it inside this model."
+    )
 
 
 def _is_log_of_sum(variable: Variable) -> bool:
@@ -168,7 +233,8 @@ def _leaf(variable: Variable) -> Any:
 def _elementwise(node: Apply, values: list[Any]) -> list[Array]:
     op, dtype = node.op.scalar_op, node.outputs[0].dtype
     if dtype.startswith("float") and not isinstance(op, ps.Switch):
-        values = [np.asarray(value, dtype) for value in values]
+        # NumPy would take the log of small integers in half precision, and refuse their negative powers.
+        values = [value if np.iscomplexobj(value) else np.asarray(value, dtype) for value in values]
     if type(op) in _UFUNCS:
         results = _UFUNCS[type(op)](*values)
     elif spec := getattr(op, "nfunc_spec", None):
@@ -213,10 +279,10 @@ def _batched(node: Apply, values: list[Any], flags: list[bool]) -> tuple[list[An
     if isinstance(op, DimShuffle):
         return [_shuffled(op, values[0])], True
     if isinstance(op, CAReduce) and type(op.scalar_op) in _REDUCTIONS and values[0].dtype.kind in "fb":
-        axes = tuple(axis + 1 for axis in (range(node.inputs[0].type.ndim) if op.axis is None else op.axis))
+        axes = tuple(axis + 1 for axis in reduced_axes(node))
         return [_REDUCTIONS[type(op.scalar_op)](values[0], axes).astype(node.outputs[0].dtype, copy=False)], True
-    if isinstance(op, ScalarFromTensor):
-        return values, True
+    if isinstance(op, ScalarFromTensor) or (isinstance(op, CAReduce) and not reduced_axes(node)):
+        return [values[0].astype(node.outputs[0].dtype, copy=False)], True
     if isinstance(op, Alloc) and not any(flags[1:]):
         padded = np.expand_dims(values[0], tuple(range(1, 1 + len(values) - values[0].ndim)))
         return [np.broadcast_to(padded, (count, *map(int, values[1:])))], True

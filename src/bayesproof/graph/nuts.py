@@ -80,6 +80,7 @@ def run_nuts(
     compiled: Compiled, starts: Array, settings: Settings, rng: np.random.Generator, progressbar: bool
 ) -> tuple[Array, dict[str, Array]]:
     """(chain, draw, parameter) draws and the sampler's statistics. Each chain starts at one of `starts`."""
+    compiled.errors.clear()
     with progress("Sampling", progressbar) as update:
 
         def report(chains: list[Any]) -> None:
@@ -106,6 +107,8 @@ def run_nuts(
             if not isinstance(error, RuntimeError) and type(error).__name__ != "PanicException":
                 raise
             raise BadDrawsError(f"The sampler failed: {str(error).splitlines()[0]}.") from error
+    if compiled.errors:
+        raise compiled.errors.pop()
 
     def column(batches: list[Any], name: str) -> Array:
         arrays = [pyarrow.array(batch.column(name))[settings.tune :] for batch in batches]

@@ -1,9 +1,10 @@
 """Replace a likelihood by its sufficient statistics, so that an evaluation costs the same at any n.
 
-The prior plays no part. A reduced term is used only if it equals the declared one at test points.
+The prior plays no part. The conditions on the parameters are those of the declared term's own graph.
 """
 
 from collections.abc import Callable
+from itertools import permutations
 from math import prod
 
 import numpy as np
@@ -19,6 +20,7 @@ from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 from bayesproof.conjugate.regression import LeastSquares
 from bayesproof.conjugate.special import LOG_2PI
 from bayesproof.graph.declared import Declared
+from bayesproof.graph.dependence import summands
 from bayesproof.graph.interpret import Evaluation, dependents, evaluate, scalar_op
 from bayesproof.graph.likelihoods import Gaussian, Power, standard_form, total
 from bayesproof.graph.variables import Observed
@@ -45,24 +47,14 @@ def reduced_term(declared: Declared, observed: Observed) -> Variable | None:
         with np.errstate(all="ignore"):
             parts = [reducer.power(p) for p in form.powers if np.any(p.events) or np.any(p.exposure)]
             parts += [reducer.gaussian(form.gaussian)] if form.gaussian else []
-            constant = declared.new_input(reducer.constant + total(form.constant(), form.shape))
+            constant = reducer.constant + total(form.constant(), form.shape)
+            conditions = [reducer.condition(c) for c in summands([declared.terms[observed.name]]).conditions]
     except _IrreducibleError:
         return None
-    term = pt.switch(pt.all(reducer.conditions), sum(parts, constant), -np.inf)
-    return term if _agree(declared, term, declared.terms[observed.name].sum()) else None
-
-
-def _agree(declared: Declared, reduced: Variable, original: Variable) -> bool:
-    is_real = np.concatenate([np.full(prod(f.value_shape), not f.is_discrete) for f in declared.free])
-    for offset in np.random.default_rng(0).uniform(-0.5, 0.5, (2, declared.size)):
-        state = Evaluation(declared.given | declared.split(declared.start + offset * is_real))
-        if (
-            not abs(state[reduced] - state[original])
-            <= 1e-11 * (state.magnitude(reduced) + abs(state[original]))
-            < np.inf
-        ):
-            return False
-    return True
+    # Data on the edge of the support, or outside it, are left to the declared term.
+    if not np.isfinite(constant):
+        return None
+    return pt.switch(pt.all(conditions), sum(parts, declared.new_input(constant)), -np.inf)
 
 
 class _Reducer:
@@ -71,7 +63,6 @@ class _Reducer:
         self.state = Evaluation(declared.given | declared.split(declared.start))
         self.small = prod(shape) // 4
         self.constant = 0.0
-        self.conditions: list[Variable] = []
         self.varying: set[Variable] = set()
 
     def _in_values(self, *graphs: Variable) -> list[Variable]:
@@ -167,12 +158,26 @@ class _Reducer:
             [self._pick(x, chosen, self.declared.new_input) for x in graphs],
         )
 
+    def condition(self, holds: Variable) -> Variable:
+        """Whether all of a condition holds, from one entry for each group of observations."""
+        self.varying |= dependents([holds], [f.value for f in self.declared.free])
+        if holds not in self.varying:
+            return self.declared.new_input(self.state[holds].all())
+        if self.state[holds].size <= self.small:
+            return pt.all(holds)
+        if scalar_op(holds) in (ps.GE, ps.GT, ps.LE, ps.LT):
+            for side, other in permutations(holds.owner.inputs):
+                if other not in self.varying and not np.any(self.state[other]):
+                    # A sign does not depend on positive factors, such as exposures.
+                    (rest,) = self._group(self._split(side)[1])[2]
+                    return pt.all(holds.owner.op(*(rest if v is side else 0 for v in holds.owner.inputs)))
+        return pt.all(self._group(holds)[2][0])
+
     def power(self, power: Power) -> Variable:
         factor, rest = self._split(*self._in_values(power.rate))
         add, _, (rate,) = self._group(rest)
         self.constant += total(power.events * np.log(factor), self.shape) if (factor != 1).any() else 0.0
         events, exposure = (self.declared.new_input(add(v)) for v in (power.events, power.exposure * factor))
-        self.conditions.append(pt.all(rate >= 0))
         logs = pt.switch(pt.eq(events, 0), 0.0, events * pt.log(rate)).sum()
         return logs - (exposure * rate).sum() if np.ndim(power.exposure) or power.exposure else logs
 
@@ -197,7 +202,6 @@ class _Reducer:
                 self._regression_squares(mean, gaussian.data, 1 / factor),
                 np.array([float(prod(self.shape))]),
             )
-        self.conditions.append(pt.all(sd > 0))
         return -(new(counts) * pt.log(sd) + squares / (2 * sd**2)).sum()
 
     def _regression_squares(self, mean: Variable, data: Array, scale: Array) -> Variable:

@@ -6,19 +6,18 @@ products, indexing and broadcasting to find it.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pymc.logprob.utils import CheckParameterValue
-from pytensor.graph.basic import Constant, Variable
-from pytensor.graph.traversal import toposort
-from pytensor.tensor.elemwise import DimShuffle
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.shape import Reshape, SpecifyShape
 from pytensor.tensor.special import Softmax, log_softmax
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
-from bayesproof.graph.interpret import scalar_op
+from bayesproof.graph.interpret import rewritten, scalar_op
 
 _REARRANGING = (DimShuffle, Subtensor, AdvancedSubtensor, Reshape, SpecifyShape)
 #: Past this, the series' next term is below 1e-13.
@@ -31,38 +30,73 @@ def _literal(x: Variable) -> float | None:
     return float(x.data.item()) if isinstance(x, Constant) and np.size(x.data) == 1 else None
 
 
-def _log(x: Variable, complement: bool = False) -> Variable | None:
-    """log x, or log(1 − x), where that can be written without forming x; x is then surely positive."""
+@dataclass(frozen=True)
+class _Factored:
+    """A value as exp(`log`) times `rest`, whose sign is unknown. With no `rest` it is surely positive."""
+
+    log: Variable
+    rest: Variable | None = None
+
+
+def _factored(x: Variable, complement: bool = False) -> _Factored | None:
+    """x, or 1 − x, with the factors that the graph shows to be positive on the log scale; None if it has none."""
     kind, node = scalar_op(x), x.owner
     if node is None:
         return None
     first, last = node.inputs[0], node.inputs[-1]
-    if isinstance(node.op, _REARRANGING):
-        inner = _log(first, complement)
-        return None if inner is None else node.op(inner, *node.inputs[1:])
     if kind is ps.Identity:
-        return _log(first, complement)
+        return _factored(first, complement)
     if kind is ps.Sigmoid:
-        return -pt.softplus(first if complement else -first)
+        return _Factored(-pt.softplus(first if complement else -first))
     if kind is ps.Sub and _literal(first) == 1:
-        return _log(last, not complement)
+        return _factored(last, not complement)
+    if isinstance(node.op, _REARRANGING):
+        inner = _factored(first, complement)
+        if inner is None:
+            return None
+        parts = [inner.log] if inner.rest is None else pt.broadcast_arrays(inner.log, inner.rest)
+        return _Factored(*(node.op(part, *node.inputs[1:]) for part in parts))
     if complement:
         return None
     if kind is ps.Exp:
-        return first
+        return _Factored(first)
     if isinstance(node.op, Softmax):
-        return log_softmax(first, axis=node.op.axis)
+        return _Factored(log_softmax(first, axis=node.op.axis))
     if kind in (ps.Reciprocal, ps.Sqrt, ps.Pow):
         power = {ps.Reciprocal: -1.0, ps.Sqrt: 0.5}.get(kind) or _literal(last)
-        inner = _log(first)
-        return None if inner is None or power is None else power * inner
-    if kind in (ps.Mul, ps.TrueDiv) and len(node.inputs) == 2:
-        # With one factor positive, the other has the sign of the whole, and the log may be split.
-        logs = [_log(factor) for factor in node.inputs]
-        if any(log is not None for log in logs) and first is not last:
-            a, b = (pt.log(v) if log is None else log for v, log in zip(node.inputs, logs, strict=True))
-            return a + b if kind is ps.Mul else a - b
+        inner = _factored(first)
+        if inner is None or power is None:
+            return None
+        return _Factored(power * inner.log, None if inner.rest is None else node.op(inner.rest, *node.inputs[1:]))
+    if kind in (ps.Mul, ps.TrueDiv) and len(node.inputs) == 2 and first is not last:
+        return _product(node.op, first, last)
     return None
+
+
+def _product(op: Elemwise, first: Variable, last: Variable) -> _Factored | None:
+    a, b = _factored(first), _factored(last)
+    if a is None and b is None:
+        return None
+    logs = [0.0 if part is None else part.log for part in (a, b)]
+    log = logs[0] + logs[1] if isinstance(op.scalar_op, ps.Mul) else logs[0] - logs[1]
+    rests = [whole if part is None else part.rest for whole, part in ((first, a), (last, b))]
+    if rests == [None, None]:
+        return _Factored(log)
+    return _Factored(log, op(*(np.float64(1) if rest is None else rest for rest in rests)))
+
+
+def is_positive(x: Variable) -> bool:
+    """Whether the graph shows that it is, whatever its inputs are."""
+    parts = _factored(x)
+    return parts is not None and parts.rest is None
+
+
+def _log(x: Variable, complement: bool = False) -> Variable | None:
+    """log x, or log(1 − x), where that can be written without forming x."""
+    parts = _factored(x, complement)
+    if parts is None:
+        return None
+    return parts.log if parts.rest is None else parts.log + pt.log(parts.rest)
 
 
 def _halved(x: Variable) -> Variable | None:
@@ -86,22 +120,18 @@ def _student_normaliser(first: Variable, second: Variable) -> Variable | None:
     return pt.switch(nu < _LARGE_NU, first - second, pt.log(nu / 2) / 2 - 0.25 / pt.maximum(nu, _LARGE_NU))
 
 
+def _stable(node: Apply) -> Variable | None:
+    kind, first = scalar_op(node.outputs[0]), node.inputs[0] if node.inputs else None
+    new = None
+    if kind is ps.Log:
+        new = _log(first)
+    elif kind is ps.Log1p and scalar_op(first) is ps.Neg:
+        new = _log(node.inputs[0].owner.inputs[0], complement=True)
+    elif kind is ps.Sub:
+        new = _student_normaliser(*node.inputs)
+    return new if new is not None and new.type.broadcastable == node.outputs[0].type.broadcastable else None
+
+
 def stabilise(outputs: Sequence[Variable]) -> list[Variable]:
-    """Equal graphs with stable logs, in which a failed parameter check gives -inf."""
-    memo: dict[Variable, Variable] = {}
-    for node in toposort(outputs):
-        inputs, output = [memo.get(v, v) for v in node.inputs], node.outputs[0]
-        new = None
-        if isinstance(node.op, CheckParameterValue):
-            new = pt.switch(pt.all(inputs[1:]), inputs[0], -np.inf)
-        elif scalar_op(output) is ps.Log:
-            new = _log(inputs[0])
-        elif scalar_op(output) is ps.Log1p and scalar_op(inputs[0]) is ps.Neg:
-            new = _log(inputs[0].owner.inputs[0], complement=True)
-        elif scalar_op(output) is ps.Sub:
-            new = _student_normaliser(*inputs)
-        if new is not None and new.type.broadcastable == output.type.broadcastable:
-            memo[output] = new.astype(output.dtype)
-        elif any(v in memo for v in node.inputs):
-            memo.update(zip(node.outputs, node.clone_with_new_inputs(inputs, strict=False).outputs, strict=True))
-    return [memo.get(output, output) for output in outputs]
+    """Equal graphs with stable logs."""
+    return rewritten(outputs, _stable)

@@ -20,9 +20,7 @@ from pytensor.tensor.math import Dot
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor
 from scipy import sparse
 
-from bayesproof.errors import UnsupportedModelError
-from bayesproof.graph.interpret import Evaluation, Values, dependents
-from bayesproof.graph.variables import is_random
+from bayesproof.graph.interpret import Evaluation, Values, dependents, is_foreign
 from bayesproof.inputs import Array
 
 _TAKE_ANY_ARRAY = (Elemwise, Blockwise, Dot, AdvancedSubtensor, AdvancedIncSubtensor)
@@ -38,11 +36,6 @@ class Structure:
         self._slots: list[Variable] = []
         self._stand_ins: dict[Variable, Variable] = {}
         nodes = list(toposort([output], blockers=self.parameters))
-        if any(map(is_random, nodes)):
-            raise UnsupportedModelError(
-                "The log density is itself random: a Potential, a Simulator or a custom logp draws from a "
-                "distribution that is not one of the model's variables."
-            )
         varying = dependents([output], parameters)
         shared = [v for node in nodes for v in node.inputs if isinstance(v, SharedVariable)]
         data, self._constants = dependents([output], [*given, *shared]), Evaluation(given)
@@ -54,7 +47,7 @@ class Structure:
                 if v not in labels:
                     labels[v] = self._stand_in(v, node, v in data)
             fixed_types = tuple(v.type for v in node.inputs) if _has_fixed_types(node) else ()
-            key.append((node.op, tuple(labels[v] for v in node.inputs), fixed_types))
+            key.append((node.op, _foreign_identities(node.op), tuple(labels[v] for v in node.inputs), fixed_types))
             labels.update({v: (len(key), i) for i, v in enumerate(node.outputs)})
         self.key = (*key, labels[output])
 
@@ -96,6 +89,17 @@ class Structure:
                 rebuilt = node.op.make_node(*inputs)
             memo.update(zip(node.outputs, rebuilt.outputs, strict=True))
         return memo[self._output], [memo[v] for v in self.parameters], self._slots
+
+
+def _foreign_identities(op: Any) -> tuple[int, ...]:
+    """Another package's operations may call themselves equal and hold other data, so only the very same one will do.
+
+    The key holds the operations too, which keeps these numbers from being used again.
+    """
+    op = getattr(op, "core_op", op)
+    if isinstance(op, HasInnerGraph) and not is_foreign(op):
+        return tuple(identity for node in toposort(op.inner_outputs) for identity in _foreign_identities(node.op))
+    return (id(getattr(op, "scalar_op", op)),) if is_foreign(op) else ()
 
 
 def _has_fixed_types(node: Apply) -> bool:

@@ -5,7 +5,7 @@ mixture is written does not matter.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import chain, combinations, compress, islice
 
@@ -13,17 +13,21 @@ import numpy as np
 from scipy import sparse
 
 from bayesproof.bridge import checks
-from bayesproof.bridge.folding import Folded, fold_group, generate_group, wrap_angles
+from bayesproof.bridge.folding import Folded, fold_group, generate_group, keeps_mass, wrap_angles
 from bayesproof.bridge.target import Target
 from bayesproof.errors import UnsupportedModelError
 from bayesproof.graph import relabelling
+from bayesproof.graph.certificate import mismatch
 from bayesproof.graph.density import Density
+from bayesproof.graph.probes import from_prior, strayed
+from bayesproof.graph.rewrites import Rewrite
 from bayesproof.graph.variables import Free, listed
 from bayesproof.inputs import Array
 
 _MAX_EXACT_GROUP = 5040
 _MAX_INEXACT_GROUP = 120
 _MAX_CANDIDATES = 600
+_PROBES = 100
 
 type LogDensity = Callable[[Array], Array]
 
@@ -86,12 +90,32 @@ def fold(density: Density, draws: Array) -> Folding:
     target = folded.target
     group = group or _find_group(density, lambda x: target.evaluate(x)[0], target.rounding, folded.draws(draws))
     if group:
-        folded = fold_group(folded, group.elements, rows, group.is_exact, group.note)
+        folded = _certified_folding(density, folded, group, rows)
     relabelled = tuple(free.name for free in group.touched) if group else ()
     return Folding(density, folded.target, folded.draws(draws), folded.notes, relabelled, folded.fold)
 
 
+@np.errstate(all="ignore")
+def _certified_folding(density: Density, inner: Folded, group: _Group, rows: Array) -> Folded:
+    """A symmetry that is exact near the draws need not be elsewhere. Summing over the group assumes none."""
+    rng = np.random.default_rng(0)
+    typical = inner.fold(rows[rng.integers(len(rows), size=_PROBES)])
+    prior = density.from_model(from_prior(density.declared, rng, _PROBES))
+    points = np.stack([typical, prior, strayed(typical, rng, _PROBES)], axis=1).reshape(-1, rows.shape[1])
+    # Ties would lie on the border of the region.
+    points = points[np.isfinite(points).all(1)]
+    points += 1e-3 * typical.std(0) * rng.standard_normal(points.shape)
+    for is_exact in [True] * group.is_exact + [False] * (len(group.elements) <= _MAX_INEXACT_GROUP):
+        folded = fold_group(inner, group.elements, rows, is_exact, group.note)
+        if keeps_mass(inner.target, folded.target, group.elements, is_exact, points, rng):
+            return folded
+    folding = replace(density, rewrites=frozenset([Rewrite.RELABELLING]))
+    raise mismatch(folding, f"one labelling of {listed(group.touched)} does not stand for the others")
+
+
 def _find_group(density: Density, log_density: LogDensity, rounding: float, draws: Array) -> _Group | None:
+    if Rewrite.RELABELLING in density.without:
+        return None
     halves = [half for one in draws[:8] for half in np.array_split(one, 2)]
     mixed = relabelling.mixture_parameters(density)
     families = [

@@ -1,6 +1,6 @@
 """One random variable of a model: its family, its parameters, its transform and where it starts."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,12 +11,10 @@ from pymc.distributions.distribution import SymbolicRandomVariable, support_poin
 from pymc.distributions.simulator import SimulatorRV
 from pymc.distributions.transforms import _default_transform, logodds
 from pytensor.graph.basic import Apply, Variable
-from pytensor.graph.rewriting.utils import rewrite_graph
-from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
-from pytensor.xtensor.type import XTensorType, as_xtensor
 
+from bayesproof.graph.dims import as_tensors, with_dims_of
 from bayesproof.graph.interpret import Evaluation
 from bayesproof.inputs import Array
 
@@ -51,12 +49,13 @@ def own_transform(rv: Variable) -> Any:
     return logodds if family(rv) == "LogitNormal" else _default_transform(rv.owner.op, rv)
 
 
-def as_tensors(graphs: Sequence[Variable]) -> list[Variable]:
-    """The graphs with `pymc.dims` operations turned into plain ones."""
-    if not any(isinstance(v.type, XTensorType) for v in ancestors(graphs)):
-        return list(graphs)
-    plain = [pt.as_tensor(graph, allow_xtensor_conversion=True) for graph in graphs]
-    return list(rewrite_graph(plain, include=("lower_xtensor",), clone=True))
+def sampled_transform(rv: Variable, declared: Any) -> Any:
+    """The declared transform, or the variable's own where it has none and cannot do without.
+
+    A simplex, say, has no volume among all vectors.
+    """
+    needs_one = family(rv) == "LogitNormal" or bool(getattr(rv.owner.op, "ndim_supp", None))
+    return own_transform(rv) if declared is None and needs_one else declared
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +70,8 @@ class Free:
     shape: tuple[int, ...]
     value_shape: tuple[int, ...]
     columns: slice
+    #: The model gives it no transform, so that PyMC's own log density has no Jacobian for ours.
+    is_transform_ours: bool = False
 
     @property
     def is_discrete(self) -> bool:
@@ -96,13 +97,6 @@ class Observed:
 
 def element_names(name: str, shape: tuple[int, ...]) -> list[str]:
     return [f"{name}[{', '.join(map(str, index))}]" if index else name for index in np.ndindex(shape)]
-
-
-def with_dims_of(rv: Variable, value: Variable) -> Variable:
-    """`value` with the dimension names of `rv`, if that has any."""
-    if isinstance(rv.type, XTensorType):
-        return as_xtensor(value, dims=rv.type.dims)
-    return value
 
 
 def initial_value(rv: Variable, transform: Any, initval: Any, state: Evaluation) -> Array:

@@ -18,7 +18,7 @@ _HALVINGS = 64
 
 def inside_walls(density: Density, rows: Array) -> tuple[Density, Array]:
     """The density between those walls near the draws that lie across one coordinate, and the draws in its terms."""
-    if not 0 < rows.shape[1] <= MAX_PARAMETERS or any(f.is_discrete for f in density.free):
+    if not density.may_change or not 0 < rows.shape[1] <= MAX_PARAMETERS or any(f.is_discrete for f in density.free):
         return density, rows
     least, most = rows.min(0), rows.max(0)
     low, high = _walls(density, rows, least, least - most), _walls(density, rows, most, most - least)

@@ -12,10 +12,12 @@ from bayesproof.errors import BayesproofError, InputError, NotConjugateError
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.faults import explain_impossible
 from bayesproof.graph.identity import Joint, Points, point_count
+from bayesproof.graph.probes import from_prior, strayed
 from bayesproof.graph.recognition.modified import Mixed, Restricted, truncation
 from bayesproof.graph.recognition.network import recognise_network
 from bayesproof.graph.recognition.part import Part, Product
 from bayesproof.graph.recognition.standalone import PrecisionMatrix, UpperEnd
+from bayesproof.graph.reference import judge
 from bayesproof.graph.variables import Free, family
 from bayesproof.inputs import Array
 from bayesproof.solution import Solution
@@ -130,12 +132,28 @@ def interior(declared: Declared, points: Points) -> Points:
 
 
 def _certify(declared: Declared, whole: Part) -> None:
-    points = interior(declared, whole.draw(min(16, point_count(declared)), np.random.default_rng(0)))
+    """Bayes' rule must hold to rounding at the posterior's draws. It is then tried at the prior's, and far off."""
+    rng, count = np.random.default_rng(0), min(16, point_count(declared))
+    points = interior(declared, whole.draw(count, rng))
     joint = Joint.at(declared, points)
     claimed = whole.log_density(points)
     error = np.abs(joint.values - claimed - whole.log_integral)
     if not (error <= joint.tolerance + 1e-14 * np.abs(claimed)).all():
-        raise _UncertifiedError(
-            "The model looks conjugate, but the closed form does not reproduce its own log density "
-            f"(they differ by up to {error.max():.2g})."
-        )
+        raise _uncertified(error.max())
+    if not declared.free:
+        return
+    typical = declared.unconstrain(points)
+    rows = np.vstack([typical[:1], from_prior(declared, rng, count // 2), strayed(typical, rng, count)])
+    points = interior(declared, declared.constrain(np.nan_to_num(rows, posinf=0, neginf=0)))
+    claimed = whole.log_density(points) + whole.log_integral
+    natural = {variable: points[name] for name, variable in declared.natural.items()}
+    verdict = judge(declared.natural_total, declared.given, natural, claimed, 1e-13 * abs(whole.log_integral))
+    if verdict.difference is not None:
+        raise _uncertified(np.abs(claimed - verdict.values)[verdict.difference])
+
+
+def _uncertified(gap: float) -> NotConjugateError:
+    return _UncertifiedError(
+        "The model looks conjugate, but the closed form does not reproduce its own log density "
+        f"(they differ by up to {gap:.2g})."
+    )

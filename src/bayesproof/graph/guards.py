@@ -1,0 +1,74 @@
+"""Keep compiled code safe at any point: it checks no index, and cannot pass on what a Python operation raises."""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.op import Op
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.link.numba.dispatch.basic import numba_funcify
+from pytensor.raise_op import Assert
+from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
+
+from bayesproof.graph.interpret import is_foreign, rewritten, substitute
+
+
+def within_bounds(outputs: Sequence[Variable], parameters: Sequence[Variable]) -> list[Variable]:
+    """The graphs with each index that depends on a parameter kept inside its array. A count is tried at any value."""
+
+    def clipped(node: Apply) -> Variable | None:
+        if not isinstance(node.op, Subtensor | AdvancedSubtensor) or any(v.dtype == "bool" for v in node.inputs[1:]):
+            return None
+        table, *indices = node.inputs
+        for axis, slot in enumerate(node.op.idx_list):
+            if isinstance(slot, int) and not set(parameters).isdisjoint(_value_ancestors(indices[slot])):
+                index = pt.clip(indices[slot], -table.shape[axis], table.shape[axis] - 1)
+                indices[slot] = indices[slot].type.filter_variable(index.astype(indices[slot].dtype))
+        return None if indices == node.inputs[1:] else node.op(table, *indices)
+
+    return rewritten(outputs, clipped)
+
+
+def _value_ancestors(x: Variable) -> list[Variable]:
+    shapes = [v for v in ancestors([x]) if v.owner and type(v.owner.op).__name__ in ("Shape", "Shape_i")]
+    return list(ancestors([x], blockers=shapes))
+
+
+class _Guarded(Op):
+    """Runs a Python operation, and gives one more output that says whether it ran without an error."""
+
+    def __init__(self, node: Apply, errors: deque[Exception]) -> None:
+        self.node, self.errors = node, errors
+
+    def make_node(self, *inputs: Variable) -> Apply:
+        return Apply(self, inputs, [*(v.type() for v in self.node.outputs), pt.scalar(dtype="bool")])
+
+    def perform(self, node: Apply, inputs: Sequence[Any], storage: list[list[Any]]) -> None:
+        *results, has_run = storage
+        try:
+            self.node.op.perform(self.node, inputs, results)
+            has_run[0] = np.array(True)
+            for result, output in zip(results, self.node.outputs, strict=True):
+                result[0] = np.asarray(result[0], output.dtype)
+        except Exception as error:
+            self.errors.append(error)
+            has_run[0] = np.array(False)
+            for result, output in zip(results, self.node.outputs, strict=True):
+                result[0] = np.zeros([length or 1 for length in output.type.shape], output.dtype)
+
+    def do_constant_folding(self, fgraph: Any, node: Apply) -> bool:
+        return False
+
+
+def guarded(outputs: Sequence[Variable], errors: deque[Exception]) -> list[Variable]:
+    """The graphs with whatever a Python operation raises added to `errors`, and turned into a failed assertion."""
+    memo: dict[Variable, Variable] = {}
+    for node in toposort(outputs):
+        runs_in_python = numba_funcify.dispatch(type(node.op)) is numba_funcify.dispatch(object)
+        if runs_in_python and is_foreign(node.op) and all(isinstance(v.type, pt.TensorType) for v in node.outputs):
+            *results, has_run = _Guarded(node, errors)(*substitute(node.inputs, memo))
+            memo.update({old: Assert()(new, has_run) for old, new in zip(node.outputs, results, strict=True)})
+    return substitute(outputs, memo)

@@ -1,0 +1,14 @@
+"""The ways in which the density that is integrated may differ in form from the one that the user wrote."""
+
+from enum import Enum
+
+
+class Rewrite(Enum):
+    """In the order in which they are given up, where the certificate fails."""
+
+    RELABELLING = "folding relabellings"
+    COORDINATES = "other coordinates"
+    STATISTICS = "sufficient statistics"
+    STABLE_LOGS = "stable logs"
+    CACHE = "cached code"
+    SUMS = "summing discrete variables out"
