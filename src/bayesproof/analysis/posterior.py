@@ -12,30 +12,52 @@ import pymc as pm
 import xarray as xr
 
 from bayesproof import chains, inputs
+from bayesproof.analysis import integration
 from bayesproof.analysis.evidence import evidence_of
-from bayesproof.analysis.sampling import sample_declared
-from bayesproof.bridge.estimator import Options
+from bayesproof.analysis.sampling import convergence_fault, sample_declared
+from bayesproof.bridge import quadrature
+from bayesproof.bridge.estimator import Options, refuse_if_too_few
+from bayesproof.bridge.partition import MAX_DOUBT, NOTABLE, MissedModeError
 from bayesproof.display import Displayed
-from bayesproof.errors import BadDrawsError, ImproperPriorError, InputError, NotConjugateError
+from bayesproof.errors import (
+    BadDrawsError,
+    ImproperPriorError,
+    InputError,
+    NotConjugateError,
+    UnreliableEstimateError,
+)
 from bayesproof.graph.audit import audit
 from bayesproof.graph.declared import Declared
+from bayesproof.graph.density import Density
 from bayesproof.graph.distributions import as_distribution
-from bayesproof.graph.draws import check_origin, from_tree
-from bayesproof.graph.editing import copied, with_prior
+from bayesproof.graph.draws import Trace, check_data, check_origin, from_tree, is_from_bambi
+from bayesproof.graph.editing import snapshot, with_predictors, with_prior
 from bayesproof.graph.identity import Points
+from bayesproof.graph.names import element_labels, reported
 from bayesproof.graph.nuts import Settings
-from bayesproof.graph.predictive import replicate
+from bayesproof.graph.predictive import refuse_if_too_many, replicate
 from bayesproof.graph.recognition import ExactSolution, recognise
-from bayesproof.graph.variables import element_names
+from bayesproof.inputs import Array
 from bayesproof.results import Evidence
 
-_CHAINS, _DRAWS = 4, 1000
+_CHAINS = 4
+_DRAWS = 1000
+#: A `PriorSwap` holds replicates of about this many of each variable's observations.
+_SWAP_REPLICATED = 2500
 
 
 class Posterior:
     def __init__(self, model: Any, idata: xr.DataTree | None, rng: np.random.Generator, progressbar: bool) -> None:
-        self.declared, self.idata, self.rng, self.progressbar = Declared(model), idata, rng, progressbar
-        if idata is not None:
+        # Draws of a Deterministic for each observation would take more memory than all the rest.
+        self.declared = Declared(snapshot(model, deterministics=False))
+        self.idata = idata
+        self.rng = rng
+        self.progressbar = progressbar
+        #: What there is to say of the `draws`, once they have been made.
+        self.notes: list[str] = []
+        if is_from_bambi(idata):
+            check_data(self.declared, idata)
+        elif idata is not None and self.declared.free:
             check_origin(self.declared, idata, from_tree(self.declared, idata))
 
     @cached_property
@@ -46,14 +68,58 @@ class Posterior:
 
     @cached_property
     def draws(self) -> tuple[Points, int]:
-        """Rows of draws, and the number of chains that they are in."""
-        if self.exact or not self.declared.free:
-            return self.exact.draw(_CHAINS * _DRAWS, self.rng) if self.exact else {}, _CHAINS
-        idata = self.idata or sample_declared(self.declared, Settings(), self.rng, self.progressbar)
-        if (fault := idata["posterior"].attrs.get("convergence", "ok")) != "ok" and "diverged" not in fault:
-            raise BadDrawsError(f"The draws cannot be trusted: {fault}.")
-        values = from_tree(self.declared, idata)
+        """Rows of draws that give every mode its due, and the number of chains that they are in."""
+        if not self.declared.free:
+            return {}, _CHAINS
+        # Bambi's draws are not those of the PyMC model.
+        trace = None if self.idata is None or is_from_bambi(self.idata) else self._converged(self.idata)
+        if self.exact:
+            return self.exact.draw(_CHAINS * _DRAWS, self.rng), _CHAINS
+        trace = trace or self._converged(sample_declared(self.declared, Settings(), self.rng, self.progressbar))
+        values = self._with_every_mode(trace)
         return self.declared.constrain(values.reshape(-1, self.declared.size)), len(values)
+
+    def _converged(self, idata: xr.DataTree) -> Trace:
+        trace = Trace.of(self.declared, idata)
+        refuse_if_too_few(trace.values)
+        if fault := convergence_fault(self.declared, trace.values, None):
+            raise BadDrawsError(f"The draws cannot be trusted: {fault}.")
+        return trace
+
+    def _with_every_mode(self, trace: Trace) -> Array:
+        """(chain, draw, value) draws. A bridge is run for its search for what the chains have missed."""
+        density = Density.of(self.declared)
+        if not density.free:
+            return trace.values
+        try:
+            found = integration.by_bridge(density, trace, Options(effort=0.1), self.rng).evidence
+        except UnreliableEstimateError:
+            found = integration.by_bridge(density, trace, Options(), self.rng).evidence
+        missed = found.diagnostics.get("missed_mass", 0.0)
+        if missed > NOTABLE and (values := self._from_grid(density, found)) is not None:
+            self.notes.append(f"The chains lacked {missed:.2%} of the posterior, so it was drawn from by quadrature.")
+            return values
+        if missed > MAX_DOUBT:
+            raise MissedModeError(
+                f"The draws lack a mode that holds {missed:.0%} of the posterior. Pass draws that cover it, as from "
+                "`pm.sample_smc`; or write a model for each mode, and pool them by `compare`."
+            )
+        if missed > NOTABLE:
+            self.notes.append(f"The draws lack {missed:.2%} of the posterior.")
+        return trace.values
+
+    def _from_grid(self, density: Density, bridged: Evidence) -> Array | None:
+        """Nodes of a quadrature by their weights, if it finds all the mass that the bridge did."""
+        if self.declared.size > quadrature.MAX_PARAMETERS or any(f.is_discrete for f in self.declared.free):
+            return None
+        try:
+            integral, weights = integration.by_quadrature(density, None)
+        except UnreliableEstimateError:
+            return None
+        error = np.hypot(integral.evidence.se, bridged.se)
+        if abs(integral.evidence.log_evidence - bridged.log_evidence) > min(5 * error + NOTABLE, MAX_DOUBT):
+            return None
+        return self.rng.choice(integral.typical, (_CHAINS, _DRAWS), p=weights / weights.sum())
 
     def evidence(self, potentials: Mapping[str, str] | None) -> Evidence:
         return evidence_of(
@@ -68,7 +134,7 @@ class Posterior:
     def summary(self, replicates: Points) -> pd.DataFrame:
         """Mean and sd of each parameter, and of a repeat of each variable's first observation."""
         rows = []
-        for role, draws in (("posterior", self.draws[0]), ("predictive", replicates)):
+        for role, draws in (("posterior", reported(self.declared, self.draws[0])), ("predictive", replicates)):
             for name, values in ((name, values) for name, values in draws.items() if values[0].size):
                 series = values.reshape(self.draws[1], len(values) // self.draws[1], -1)[
                     ..., : 1 if role == "predictive" else None
@@ -81,7 +147,7 @@ class Posterior:
                         np.broadcast_to(v, values.shape[1:]).ravel()[: len(mean)]
                         for v in (marginals.mean(), marginals.std())
                     )
-                labels = element_names(name, values.shape[1:]) if role == "posterior" else [name]
+                labels = element_labels(self.declared.model, name, values.shape[1:]) if role == "posterior" else [name]
                 rows.append(
                     pd.DataFrame(
                         {
@@ -101,26 +167,40 @@ def predict(
     idata: xr.DataTree | None = None,
     *,
     at: Mapping[str, Any] | None = None,
+    draws: int | None = None,
     random_seed: inputs.Seed = None,
     progressbar: bool = True,
 ) -> dict[str, inputs.Array]:
     """Posterior predictive draws of each observed variable, on the first axis.
 
     `at` gives new values for the model's `pm.Data`, such as other predictors; the model is not changed.
+    `draws` is how many of the posterior's draws to use, evenly spaced. By default that is all of them.
     `exact(model).predictive` has the closed forms, and `Comparison.average` pools several models' draws.
     """
     posterior = Posterior(model, idata, inputs.generator(random_seed), progressbar)
-    declared = posterior.declared
-    if at:
-        if unknown := [name for name in at if name not in {data.name for data in declared.model.data_vars}]:
-            raise InputError(f"`at` names `{unknown[0]}`, which is not a `pm.Data` of the model.")
-        copy = copied(declared.model)
-        for name, values in at.items():
-            variable = copy[name]
-            check = inputs.finite if variable.dtype.startswith("float") else inputs.counts
-            variable.set_value(inputs.with_ndim(name, check(name, values), variable.ndim).astype(variable.dtype))
-        declared = Declared(copy)
-    return replicate(declared, posterior.draws[0], posterior.rng, resize=bool(at))
+    fitted = posterior.declared
+    count = None if draws is None else inputs.whole_number("draws", draws, at_least=1)
+    changed = Declared(with_predictors(fitted.model, at)) if at else None
+    if changed is None and idata is None and fitted.free:
+        # Before the model is sampled.
+        refuse_if_too_many(count or _CHAINS * _DRAWS, sum(o.data.size for o in fitted.observed))
+    points = posterior.draws[0]
+    if count is not None:
+        points = {name: rows[np.linspace(0, len(rows) - 1, count).astype(int)] for name, rows in points.items()}
+    if changed is None:
+        return replicate(fitted, points, posterior.rng, count=count)
+    try:
+        for old, new in zip(fitted.free, changed.free, strict=True):
+            if old.shape != new.shape:
+                raise InputError(f"`at` changes the shape of `{old.name}`, whose new elements have no posterior.")
+        return replicate(changed, points, posterior.rng, resize=fitted, count=count)
+    except (ValueError, IndexError, AssertionError, TypeError) as error:
+        if isinstance(error, InputError):
+            raise
+        raise InputError(
+            f"The values in `at` do not fit the rest of the model: {str(error).splitlines()[0]} Give new values for "
+            "every `pm.Data` that has a row for each observation."
+        ) from error
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -135,10 +215,11 @@ class Occam(Displayed):
     fit: float
     penalty: float
     se: float
+    notes: tuple[str, ...] = ()
 
     def _parts(self) -> tuple[str, pd.DataFrame | None, list[str]]:
         text = f"log evidence {self.evidence.log_evidence:.4f} = fit {self.fit:.3f} − Occam penalty {self.penalty:.3f}"
-        return f"{text} (each ± {self.se:.1g})", None, []
+        return f"{text} (each ± {self.se:.1g})", None, [*self.evidence.notes, *self.notes]
 
 
 def occam(
@@ -160,7 +241,9 @@ def occam(
     terms = sum(declared.evaluate_natural([declared.natural_terms[name].sum() for name in names], points), np.zeros(1))
     fit = float(terms.mean() + sum(audited.constants.get(name, 0) for name in names))
     error = float(chains.mcse(terms.reshape(chain_count, -1))) if len(terms) > 1 else 0.0
-    return Occam(evidence, fit, fit - evidence.log_evidence, float(np.hypot(error, evidence.se)))
+    return Occam(
+        evidence, fit, fit - evidence.log_evidence, float(np.hypot(error, evidence.se)), tuple(posterior.notes)
+    )
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -169,17 +252,21 @@ class PriorSwap(Displayed):
 
     model: pm.Model
     table: pd.DataFrame
-    #: By "original" and "new": the evidence (None if improper), posterior draws and predictive draws.
+    #: By "original" and "new": the evidence (None if improper), posterior draws, and predictive draws of
+    #: the first 2,500 observations.
     evidences: Mapping[str, Evidence | None]
     draws: Mapping[str, Points]
     replicates: Mapping[str, Points]
+    notes: tuple[str, ...] = ()
 
     def _parts(self) -> tuple[str, pd.DataFrame | None, list[str]]:
         notes = [
             f"{label}: {repr(evidence).splitlines()[0] if evidence else 'no evidence'}"
             for label, evidence in self.evidences.items()
         ]
-        return "The original prior and the new one", self.table, notes
+        for label, evidence in self.evidences.items():
+            notes += [f"{label}: {note}" for note in (evidence.notes if evidence else ())]
+        return "The original prior and the new one", self.table, [*notes, *self.notes]
 
 
 def swap_prior(
@@ -197,7 +284,11 @@ def swap_prior(
     for label, fit in fits.items():
         with suppress(ImproperPriorError):
             evidences[label] = fit.evidence(potentials)
-    replicates = {label: replicate(fit.declared, fit.draws[0], rng, resize=False) for label, fit in fits.items()}
+    replicates = {
+        label: replicate(fit.declared, fit.draws[0], rng, most=_SWAP_REPLICATED) for label, fit in fits.items()
+    }
     before, after = (fit.summary(replicates[label]) for label, fit in fits.items())
     table = before.merge(after, "left", on=["quantity", "variable"], suffixes=("_original", "_new"))
-    return PriorSwap(changed, table, evidences, {label: fit.draws[0] for label, fit in fits.items()}, replicates)
+    draws = {label: reported(fit.declared, fit.draws[0]) for label, fit in fits.items()}
+    notes = tuple(f"{label}: {note}" for label, fit in fits.items() for note in fit.notes)
+    return PriorSwap(changed, table, evidences, draws, replicates, notes)

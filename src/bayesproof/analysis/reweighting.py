@@ -1,6 +1,6 @@
 """The evidence under one prior, from draws made under others."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -18,8 +18,8 @@ from bayesproof.graph.audit import Audit
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
 from bayesproof.graph.draws import from_tree
+from bayesproof.graph.names import element_labels, reported
 from bayesproof.graph.nuts import Settings
-from bayesproof.graph.variables import Free, element_names
 from bayesproof.inputs import Array
 from bayesproof.results import Evidence
 
@@ -45,12 +45,12 @@ def fit_prior(declared: Declared, audited: Audit, rng: np.random.Generator) -> F
     return Fit(found, no_draws if found.diagnostics.get("missed_mass", 0) > MAX_DOUBT else from_tree(declared, idata))
 
 
-def moment_columns(declared: Declared, moments: Callable[[Free], tuple[Array, Array]]) -> dict[str, float]:
+def moment_columns(declared: Declared, moments: Mapping[str, tuple[Array, Array]]) -> dict[str, float]:
     """Table columns for the first few parameters, from each variable's means and standard deviations."""
     named = (
         element
-        for f in declared.free
-        for element in zip(element_names(f.name, f.shape), *map(np.ravel, moments(f)), strict=True)
+        for name, (mean, sd) in moments.items()
+        for element in zip(element_labels(declared.model, name, mean.shape), mean.flat, sd.flat, strict=True)
     )
     row: dict[str, float] = {}
     for name, mean, sd in islice(named, _SUMMARISED):
@@ -59,13 +59,10 @@ def moment_columns(declared: Declared, moments: Callable[[Free], tuple[Array, Ar
 
 
 def weighted_moments(declared: Declared, rows: Array, weights: Array) -> dict[str, float]:
-    points = declared.constrain(rows)
-
-    def moments(free: Free) -> tuple[Array, Array]:
-        values = points[free.name].reshape(len(rows), -1)
-        mean = weights @ values
-        return mean, np.sqrt(weights @ (values - mean) ** 2)
-
+    moments = {}
+    for name, values in reported(declared, declared.constrain(rows)).items():
+        mean = np.tensordot(weights, values, 1)
+        moments[name] = mean, np.sqrt(np.tensordot(weights, (values - mean) ** 2, 1))
     return moment_columns(declared, moments)
 
 
@@ -130,6 +127,6 @@ class Reweighter:
         if not (se < _REWEIGHTED_SE and weights.max() / weights.size < _LARGEST_WEIGHT):
             return None
         rows = np.vstack([fit.draws.reshape(-1, fit.draws.shape[-1]) for fit in self.fits.values()])
-        return {"log_evidence": value, "se": se, "method": "reweighted"} | weighted_moments(
-            self.models[index][0], rows, weights.ravel() / weights.size
-        )
+        declared, audited = self.models[index]
+        columns = weighted_moments(declared, rows, weights.ravel() / weights.size)
+        return {"log_evidence": value, "se": se, "method": "reweighted", "notes": audited.notes} | columns

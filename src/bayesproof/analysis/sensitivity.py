@@ -12,19 +12,25 @@ import pandas as pd
 from scipy import interpolate, optimize
 
 from bayesproof import inputs
-from bayesproof.analysis.comparison import check_same_data, read_models, shared_names
+from bayesproof.analysis.comparison import read_models, shared_names
 from bayesproof.analysis.evidence import closed_form, evidence_of
 from bayesproof.analysis.parallel import run_all
 from bayesproof.analysis.reweighting import Fit, Reweighter, fit_prior, moment_columns, weighted_moments
+from bayesproof.analysis.same_data import check_same_data
+from bayesproof.analysis.sweeps import grouped_notes, held
 from bayesproof.bridge.estimator import Options
 from bayesproof.display import Displayed
 from bayesproof.errors import InputError, NotConjugateError, UnreliableEstimateError
-from bayesproof.graph.audit import Audit, describe_data
+from bayesproof.graph.audit import Audit
+from bayesproof.graph.bambi import intercepts
+from bayesproof.graph.dataset import describe_data
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.distributions import as_distribution
+from bayesproof.graph.names import reported
 from bayesproof.graph.recognition import recognise
 
 MAX_GRID = 2000
+_INTERCEPT_DRAWS = 100_000
 
 type Row = dict[str, Any]
 
@@ -52,26 +58,37 @@ class Sensitivity(Displayed):
         return f"The {what} is greatest, {self.maximum:.6g}, at {optimum}", shown, [*notes, *self.notes]
 
 
-def _exact_row(declared: Declared, audited: Audit) -> Row | None:
+def _exact_row(declared: Declared, audited: Audit, rng: np.random.Generator) -> Row | None:
     with suppress(NotConjugateError):
         if solution := closed_form(declared, audited):
-            marginals = {f: as_distribution(solution.posterior[f.name], f.name).marginals for f in declared.free}
-            columns = moment_columns(declared, lambda f: (marginals[f].mean(), marginals[f].std()))
-            return {"log_evidence": solution.log_integral, "se": 0.0, "method": "exact"} | columns
+            moments = {}
+            centred = intercepts(declared.model)
+            # Bambi's intercept is a sum of dependent variables, whose marginals do not give its own.
+            draws = reported(declared, solution.draw(_INTERCEPT_DRAWS, rng)) if centred else {}
+            for free in declared.free:
+                name = centred.get(free.name, free.name)
+                if free.name in centred:
+                    mean, sd = draws[name].mean(0), draws[name].std(0)
+                else:
+                    marginals = as_distribution(solution.posterior[name], name).marginals
+                    mean, sd = marginals.mean(), marginals.std()
+                moments[name] = np.reshape(mean, free.shape), np.reshape(sd, free.shape)
+            row = {"log_evidence": solution.log_integral, "se": 0.0, "method": "exact"}
+            return row | moment_columns(declared, moments)
     return None
 
 
 def _fitted_row(declared: Declared, fit: Fit) -> Row:
     draws, found = fit.draws.reshape(-1, fit.draws.shape[-1]), fit.evidence
     columns = weighted_moments(declared, draws, np.full(len(draws), 1 / len(draws))) if len(draws) else {}
-    return {"log_evidence": found.log_evidence, "se": found.se, "method": found.method} | columns
+    return {"log_evidence": found.log_evidence, "se": found.se, "method": found.method, "notes": found.notes} | columns
 
 
 def _rows(
     models: list[tuple[Declared, Audit]], executor: Executor | None, rng: np.random.Generator, progressbar: bool
 ) -> tuple[list[Row], dict[int, Exception]]:
     """A row for each prior, exact, reweighted or fitted; and why some fits failed."""
-    rows = {k: row for k, model in enumerate(models) if (row := _exact_row(*model))}
+    rows = {k: row for k, model in enumerate(models) if (row := _exact_row(*model, rng))}
     pending, seeds, failures = [k for k in range(len(models)) if k not in rows], rng.spawn(len(models)), {}
     reweighter = Reweighter({k: models[k] for k in pending})
     while pending:
@@ -113,15 +130,18 @@ def sensitivity(
     shared = shared_names(shared_improper)
     if shared and against is None:
         raise InputError("`shared_improper` leaves only Bayes factors, so give a rival model as `against`.")
-    built = {f"{k + 1} of the grid": build(value) for k, value in enumerate(values)}
+    against = None if against is None else held(against)
+    built = {f"{k + 1} of the grid": held(build(value)) for k, value in enumerate(values)}
     read = read_models(built if against is None else built | {"against": against}, potentials or {}, shared)
     models = [read[name][:2] for name in built]
     rival = against
     if "against" in read:
         rival = evidence_of(*read["against"], "auto", Options(progressbar=progressbar), rng)
-    data = {"the grid's first": describe_data(*models[0]), "the grid's last": describe_data(*models[-1])}
+    data = {name: describe_data(*model) for name, model in zip(built, models, strict=True)}
     notes = list(check_same_data(data | ({"against": rival.data} if rival and rival.data else {})))
     rows, failures = _rows(models, executor, rng, progressbar)
+    notes += [f"The rival: {note}" for note in (rival.notes if rival else ())]
+    notes += grouped_notes([(str(value), row.pop("notes", ())) for value, row in zip(values, rows, strict=True)])
     notes += [f"At {values[k]}: {error}" for k, error in failures.items()]
     table = pd.DataFrame(rows, index=pd.Index(values if is_numeric else map(str, values), name="prior"))
     if table["log_evidence"].isna().all():

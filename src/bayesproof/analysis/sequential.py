@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,6 +13,7 @@ import pandas as pd
 from bayesproof import inputs
 from bayesproof.analysis.comparison import compare
 from bayesproof.analysis.parallel import run_all
+from bayesproof.analysis.sweeps import grouped_notes, held
 from bayesproof.display import Displayed
 from bayesproof.errors import InputError
 
@@ -57,31 +59,51 @@ def sequential(
     if not len(steps) or steps[-1] > len(data):
         raise InputError(f"`sizes` must lie between 0 and the {len(data)} rows of `data`.")
 
-    def step(n: int, rng: np.random.Generator) -> pd.DataFrame:
-        models = build(data.iloc[:n] if hasattr(data, "iloc") else data[:n])
-        comparison, last = compare(models, random_seed=rng, progressbar=False, **options), list(models)[-1]
-        probability = comparison.table["probability"]
-        rows = [
-            (
-                n,
-                name,
-                comparison.log_bayes_factor(name, last),
-                comparison.log_bayes_factor_se(name, last),
-                probability[name],
+    outcomes: dict[int, Any] = {}
+    jobs = {}
+    for n, rng in zip(map(int, steps), inputs.generator(random_seed).spawn(len(steps)), strict=True):
+        try:
+            jobs[n] = partial(
+                _step, n, _built(build, data.iloc[:n] if hasattr(data, "iloc") else data[:n]), rng, options
             )
-            for name in models
-        ]
-        return pd.DataFrame(rows, columns=["n", "model", "log_bayes_factor", "se", "probability"])
+        except Exception as error:
+            outcomes[n] = error
+    outcomes |= zip(jobs, run_all(list(jobs.values()), executor, "Comparing", progressbar), strict=True)
+    failures = {n: outcomes[n] for n in sorted(outcomes) if isinstance(outcomes[n], Exception)}
+    done = {n: outcomes[n] for n in jobs if n not in failures}
+    if not done:
+        raise failures[max(failures)]
+    table = pd.concat([rows for rows, _ in done.values()], ignore_index=True)
+    notes = grouped_notes([(f"n = {n}", notes) for n, (_, notes) in done.items()])
+    notes += [f"At n = {n}: {error}" for n, error in failures.items()]
+    return Sequential(table, table["model"].iloc[-1], tuple(notes))
 
-    jobs = [
-        partial(step, int(n), rng)
-        for n, rng in zip(steps, inputs.generator(random_seed).spawn(len(steps)), strict=True)
+
+def _built(build: Callable[[Any], Mapping[str, Any]], data: Any) -> Mapping[str, Any]:
+    models = build(data)
+    if not isinstance(models, Mapping):
+        raise InputError("`build` must return a dict of at least two models by name.")
+    # A copy, so as to keep what `compare` reads from the dicts of the default tests.
+    kept = copy(models) if isinstance(models, dict) else {}
+    kept.update({name: held(entry) for name, entry in models.items()})
+    return kept
+
+
+def _step(
+    n: int, models: Mapping[str, Any], rng: np.random.Generator, options: Mapping[str, Any]
+) -> tuple[pd.DataFrame, list[str]]:
+    comparison = compare(models, random_seed=rng, progressbar=False, **options)
+    last = list(models)[-1]
+    probability = comparison.table["probability"]
+    rows = [
+        (
+            n,
+            name,
+            comparison.log_bayes_factor(name, last),
+            comparison.log_bayes_factor_se(name, last),
+            probability[name],
+        )
+        for name in models
     ]
-    results = run_all(jobs, executor, "Comparing", progressbar)
-    tables = [result for result in results if not isinstance(result, Exception)]
-    if not tables:
-        raise results[-1]
-    notes = tuple(
-        f"At n = {n}: {result}" for n, result in zip(steps, results, strict=True) if isinstance(result, Exception)
-    )
-    return Sequential(pd.concat(tables, ignore_index=True), tables[0]["model"].iloc[-1], notes)
+    table = pd.DataFrame(rows, columns=["n", "model", "log_bayes_factor", "se", "probability"])
+    return table, [*comparison.notes, *comparison._notes_by_model()]

@@ -15,9 +15,12 @@ from pymc.backends.arviz import (
 from bayesproof.errors import BadDrawsError, InputError
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.interpret import evaluate_rows
+from bayesproof.graph.variables import own_transform
 from bayesproof.inputs import Array
 
 _CHECKED_VALUES = 200_000
+#: Well above the rounding of single precision.
+_STEP_INSIDE = 1e-4
 _REMEDY = "Pass draws of this very model and data, or none, to have it sampled."
 
 
@@ -83,8 +86,9 @@ def from_tree(declared: Declared, idata: Any) -> Array:
         if not np.isfinite(points[free.name]).all():
             raise BadDrawsError(f"Some draws of `{free.name}` are NaN or infinite. {_REMEDY}")
     rows = _stored(declared, idata, points)
-    if rows is None:
-        rows = _unconstrained(declared, points)
+    rows = declared.unconstrain(points) if rows is None else rows
+    _refuse_outside(declared, points, rows)
+    _leave_boundaries(declared, rows)
     return rows.reshape(idata["posterior"].sizes["chain"], idata["posterior"].sizes["draw"], rows.shape[1])
 
 
@@ -104,19 +108,36 @@ def _stored(declared: Declared, idata: xr.DataTree, points: dict[str, Array]) ->
     return rows if all(np.allclose(rebuilt[k], points[k][checked], 1e-6, 1e-300) for k in points) else None
 
 
-def _unconstrained(declared: Declared, points: dict[str, Array]) -> Array:
-    rows = declared.unconstrain(points)
+def _leave_boundaries(declared: Declared, rows: Array) -> None:
     for column in np.flatnonzero(~np.isfinite(rows).all(0)):
         values, name = rows[:, column], declared.column_names[column]
         finite = values[np.isfinite(values)]
         if len(finite) < 0.99 * len(values):
             raise BadDrawsError(
-                f"Many draws of `{name}` lie on or outside the boundary of its support. If they were only rounded "
+                f"Many draws of `{name}` lie on the boundary of its support. If they were only rounded "
                 "to it, use `bp.sample`, which keeps the unconstrained values."
             )
         # A few values rounded to a boundary were at least as extreme as any other.
         rows[:, column] = np.nan_to_num(values, nan=finite.min(), neginf=finite.min(), posinf=finite.max())
-    return rows
+
+
+def _refuse_outside(declared: Declared, points: dict[str, Array], rows: Array) -> None:
+    """A draw that was rounded to a boundary is inside after a small step towards the others. No other is let pass."""
+    if not len(rows):
+        return
+    if np.isnan(rows).any():
+        moved = {name: values + _STEP_INSIDE * (values.mean(0) - values) for name, values in points.items()}
+        rows = declared.unconstrain(moved | {f.name: points[f.name] for f in declared.free if f.is_discrete})
+    for free in declared.free:
+        values = points[free.name]
+        outside = np.isnan(rows[:, free.columns]).any(1)
+        if "simplex" in free.transform_names:
+            outside |= (np.abs(values.sum(-1) - 1) > _STEP_INSIDE).reshape(len(values), -1).any(1)
+        elif free.transform is None and (free.is_discrete or own_transform(free.rv) is not None):
+            (term,) = declared.evaluate_natural([declared.natural_terms[free.name].sum()], points)
+            outside |= (term == -np.inf) | (free.is_discrete and (values % 1).reshape(len(values), -1).any(1))
+        if outside.any():
+            raise BadDrawsError(f"{outside.sum()} draw(s) of `{free.name}` lie outside its support. {_REMEDY}")
 
 
 def statistic(idata: xr.DataTree, *names: str) -> Array | None:

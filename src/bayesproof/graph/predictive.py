@@ -1,25 +1,34 @@
 """A model's own view of data that it has not seen: their density, and simulations of them."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from math import prod
+from typing import Literal
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.shape_utils import change_dist_size
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
-from bayesproof.errors import ImproperPriorError, UnsupportedModelError
+from bayesproof.errors import ImproperPriorError, InputError, UnsupportedModelError
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
+from bayesproof.graph.draft import twin
 from bayesproof.graph.identity import Points
-from bayesproof.graph.interpret import Evaluation, evaluate
-from bayesproof.graph.variables import Observed, family, parameters
+from bayesproof.graph.interpret import Evaluation, Values, evaluate, evaluate_rows, substitute
+from bayesproof.graph.variables import Observed, family, is_random, parameters, with_dims_of
 from bayesproof.inputs import Array
 
 _MAX_WORK = 100_000_000
+#: Two gigabytes.
+_MAX_REPLICATED = 250_000_000
+_AT_ONCE = 4_000_000
+#: How many replicates a model with no free variable gets.
+_WITHOUT_PARAMETERS = 2000
 
 
 def _without_size(rv: Variable) -> Variable:
@@ -110,19 +119,119 @@ def scattered(density: Density, rng: np.random.Generator, count: int) -> Array:
     return density.from_model(declared.unconstrain(points))
 
 
-def replicate(declared: Declared, draws: Points, rng: np.random.Generator, resize: bool) -> Points:
-    """New data for each row of posterior draws. With `resize` their shape follows the predictors, not the old data."""
-    count = max((len(values) for values in draws.values()), default=2000)
-    if not all(isinstance(o.rv.owner.op, RandomVariable) for o in declared.observed):
-        rows = [simulate(declared, rng, {name: values[i] for name, values in draws.items()})[1] for i in range(count)]
-        return {o.name: np.stack([row[o.name] for row in rows]) for o in declared.observed}
-    replicates = {}
+def replicate(
+    declared: Declared,
+    draws: Points,
+    rng: np.random.Generator,
+    resize: Declared | Literal[False] = False,
+    most: int | None = None,
+    count: int | None = None,
+) -> Points:
+    """New data for each row of posterior draws; or `count` times, if the model has no free variable.
+
+    `resize` is the model that was fitted, if this one has other predictors, whose shape the data are to follow.
+    `most` keeps only the first rows of each variable's data, so that they hold about that many values.
+    """
+    count = max((len(values) for values in draws.values()), default=count or _WITHOUT_PARAMETERS)
+    rows = {variable: np.asarray(draws[name], variable.dtype) for name, variable in declared.natural.items()}
+    graphs: dict[Observed, Variable] = {}
+    #: Inputs for the data that have been simulated, since later data may depend on them.
+    earlier: dict[Observed, Variable] = {}
+    first = Evaluation(declared.given | {variable: values[0] for variable, values in rows.items()})
     for observed in declared.observed:
-        op = observed.rv.owner.op
-        values = declared.evaluate_natural(declared.in_natural(parameters(observed.rv)), draws)
-        batches = [value.shape[: value.ndim - core] for value, core in zip(values, op.ndims_params, strict=True)]
-        old = observed.data.shape[: observed.data.ndim - op.ndim_supp]
-        size = np.broadcast_shapes((count, *[1] * len(old)), *batches, *([] if resize else [old]))
-        rv = op.make_node(observed.rv.owner.inputs[0], size, *values).default_output()
-        replicates[observed.name] = evaluate([rv], {rv.owner.inputs[0]: rng.spawn(1)[0]})[0]
-    return replicates
+        graph = _in_natural(declared, observed, earlier)
+        if resize and (size := _new_size(resize, observed.name, draws, graph, first)) is not None:
+            graph = change_dist_size(graph, size)
+        graphs[observed] = graph
+        earlier[observed] = pt.tensor(dtype=graph.dtype, shape=graph.type.shape)
+        first.values[earlier[observed]] = _simulated_once(graph, first.values, rng)
+    needed = set(ancestors(graphs.values()))
+    shapes = {o: np.shape(first[earlier[o]]) for o in graphs}
+    kept = {o: _leading(shape, None if earlier[o] in needed else most) for o, shape in shapes.items()}
+    refuse_if_too_many(count, sum(map(prod, kept.values())))
+    for observed, graph in graphs.items():
+        result = np.empty((count, *kept[observed]), graph.dtype)
+        step = max(1, _AT_ONCE // max(1, prod(kept[observed])))
+        for start in range(0, count, step):
+            chunk = {variable: values[start : start + step] for variable, values in rows.items()}
+            _fill(result[start : start + step], graph, declared.given, chunk, rng)
+        rows[earlier[observed]] = result
+    return {observed.name: rows[variable] for observed, variable in earlier.items()}
+
+
+def refuse_if_too_many(count: int, observations: int) -> None:
+    if count * observations > _MAX_REPLICATED:
+        raise InputError(
+            f"{count:,} draws of {observations:,} observations are more than the limit of {_MAX_REPLICATED:,} values. "
+            "Ask for fewer `draws`, or predict `at` fewer points."
+        )
+
+
+def _in_natural(declared: Declared, observed: Observed, earlier: Mapping[Observed, Variable]) -> Variable:
+    """The variable's distribution, given the `natural` inputs and those for earlier data."""
+    swaps = {o.rv: with_dims_of(o.rv, value) for o, value in earlier.items()}
+    return declared.in_natural(substitute([twin(observed.rv)], swaps))[0]
+
+
+def _leading(shape: tuple[int, ...], most: int | None) -> tuple[int, ...]:
+    return shape if most is None or prod(shape) <= most else (max(1, most // prod(shape[1:])), *shape[1:])
+
+
+def _arguments(rv: Variable) -> list[Variable]:
+    """The parameters of a distribution and of those that it is built from, but not their sizes."""
+    found = []
+    for variable in parameters(rv) or rv.owner.inputs:
+        if isinstance(variable.type, pt.TensorType):
+            found += _arguments(variable) if is_random(variable.owner) else [variable]
+    return found
+
+
+def _new_size(fitted: Declared, name: str, draws: Points, rv: Variable, state: Evaluation) -> list[int] | None:
+    """The old size, with each axis as long as the parameters now are along it. None if that is no change."""
+    observed = next(o for o in fitted.observed if o.name == name)
+    old_rv = _in_natural(fitted, observed, {})
+    if not is_random(rv.owner):
+        return None
+    before = Evaluation(fitted.given | {variable: draws[key][0] for key, variable in fitted.natural.items()})
+    old = list(observed.data.shape[: rv.ndim - rv.owner.op.ndim_supp])
+    size = old.copy()
+    for was, now in zip(_arguments(old_rv), _arguments(rv), strict=True):
+        for axis, (length, new_length) in enumerate(zip(np.shape(before[was]), np.shape(state[now]), strict=True)):
+            alike = [i for i in range(len(old)) if old[i] == length]
+            # Where several axes are as long, parameters line up with the data as they would broadcast.
+            target = alike[0] if len(alike) == 1 else axis + max(0, len(old) - was.ndim)
+            if new_length != length and target in alike:
+                size[target] = new_length
+    return None if size == old else size
+
+
+def _simulated_once(graph: Variable, given: Values, rng: np.random.Generator) -> Array:
+    seeds = {v: rng.spawn(1)[0] for v in ancestors([graph]) if v.owner is None and isinstance(v.type, RandomType)}
+    try:
+        return np.asarray(evaluate([graph], {**given, **seeds})[0])
+    except NotImplementedError as error:
+        raise UnsupportedModelError(f"Data cannot be simulated from this model: {error}") from error
+
+
+def _fill(result: Array, rv: Variable, given: Values, rows: Values, rng: np.random.Generator) -> None:
+    """Simulate as much of the variable as `result` has room for, once for each of the rows."""
+    op = rv.owner.op
+    leading = tuple(map(slice, result.shape[1:2]))
+
+    def by_row(graphs: list[Variable]) -> list[Array]:
+        return evaluate_rows(graphs, given, rows) if rows else [x[None] for x in evaluate(graphs, given)]
+
+    if family(rv) == "Censored":
+        uncensored, *bounds = rv.owner.inputs
+        _fill(result, uncensored, given, rows, rng)
+        result[:] = result.clip(*by_row([pt.atleast_Nd(bound, n=rv.ndim)[leading] for bound in bounds]))
+        return
+    is_plain = isinstance(op, RandomVariable) and not any(is_random(v.owner) for v in ancestors(rv.owner.inputs))
+    if not is_plain or family(rv) == "CustomDist":
+        for i in range(len(result)):
+            result[i] = _simulated_once(rv, {**given, **{v: values[i] for v, values in rows.items()}}, rng)[leading]
+        return
+    batch = rv.ndim - op.ndim_supp
+    values = by_row([p[leading] if batch else p for p in parameters(rv)])
+    new = op.make_node(rv.owner.inputs[0], result.shape[: 1 + batch], *values).default_output()
+    result[:] = _simulated_once(new, {}, rng)[(slice(None), *leading)]

@@ -3,106 +3,179 @@
 With no wall to hit, the region can lie as far into the tail as it likes.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pytensor.tensor as pt
 from pymc.logprob.transforms import IntervalTransform
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
 
 from bayesproof.errors import InputError
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
-from bayesproof.graph.interpret import evaluate
-from bayesproof.graph.variables import Free
+from bayesproof.graph.interpret import evaluate, evaluate_rows
+from bayesproof.graph.linear import Element
+from bayesproof.graph.variables import Free, with_dims_of
 from bayesproof.inputs import Array
-
-
-@dataclass(frozen=True)
-class Element:
-    free: Free
-    index: tuple[int, ...]
-
 
 #: The first is less than the second.
 type Inequality = tuple[Element | float, Element | float]
 
+# An unconstrained value that any elementwise transform takes to the end of the support.
+_FAR = 1e4
 
-def _unconstrained(declared: Declared, element: Element, values: Array) -> Array:
-    """The element's unconstrained values; ±inf for those outside its support."""
-    free = element.free
+
+def _free(declared: Declared, element: Element) -> Free:
+    return next(free for free in declared.free if free.name == element.name)
+
+
+def _mapped(declared: Declared, element: Element, direction: str, value: float) -> float:
+    """One value of the element, through its transform's `forward` or `backward`."""
+    free = _free(declared, element)
     if free.transform is None:
-        return values
-    inputs = free.rv.owner.inputs
-    ends = [
-        evaluate([free.transform.backward(pt.full(free.shape, end), *inputs)], declared.given)[0][element.index]
-        for end in (-745.0, 709.0)
-    ]
-    mapped = [
-        evaluate([free.transform.forward(pt.full(free.shape, v), *inputs)], declared.given)[0][element.index]
-        for v in values
-    ]
-    return np.where(values <= ends[0], -np.inf, np.where(values >= ends[1], np.inf, mapped))
+        return value
+    values = with_dims_of(free.rv, pt.as_tensor(np.full(free.shape, value)))
+    graphs = declared.in_values([getattr(free.transform, direction)(values, *free.rv.owner.inputs)])
+    return float(evaluate(graphs, declared.given | declared.split(declared.start))[0].flat[element.position])
 
 
-def can_restrict(declared: Declared, inequalities: list[Inequality]) -> bool:
-    """Whether each inequality is the same inequality between unconstrained values."""
-    for pair in inequalities:
-        elements = [side for side in pair if isinstance(side, Element)]
-        for free in (element.free for element in elements):
-            bounds_vary = free.transform_names == ["interval"] and declared.parents(free.rv)
-            if free.is_discrete or bounds_vary or free.transform_names not in ([], ["log"], ["logodds"], ["interval"]):
-                return False
-        tests = [_unconstrained(declared, element, np.array([-2.5, 0.3, 0.6, 7.0])) for element in elements]
-        if len(tests) == 2 and not np.array_equal(tests[0], tests[1]):
-            return False
-        if any(test[0] > test[-1] for test in tests):
-            return False
-    return True
+def _ends(declared: Declared, element: Element) -> tuple[float, float] | None:
+    """The element's values as its unconstrained value goes to −∞ and +∞; None unless that is all there is to know."""
+    free = _free(declared, element)
+    if free.is_discrete or free.transform_names not in ([], ["log"], ["logodds"], ["interval"]):
+        return None
+    if free.transform is None:
+        return -np.inf, np.inf
+    (values,) = declared.in_values([free.rv])
+    if any(other.value in set(ancestors([values])) for other in declared.parents(free.rv)):
+        return None
+    first, last = (_mapped(declared, element, "backward", end) for end in (-_FAR, _FAR))
+    return None if abs(first) == _FAR else (first, last)
 
 
-def restricted(density: Density, inequalities: list[Inequality]) -> Density:
-    """Each element in turn is mapped onto the interval that the constants and those before it leave."""
-    declared = density.declared
-    elements = list(dict.fromkeys(side for pair in inequalities for side in pair if isinstance(side, Element)))
-    count = len(elements)
-    below, low, high = np.zeros((count, count), bool), np.full(count, -np.inf), np.full(count, np.inf)
-    for less, more in inequalities:
-        if isinstance(less, Element) and isinstance(more, Element):
-            below[elements.index(less), elements.index(more)] = True
-        elif isinstance(less, Element):
-            high[elements.index(less)] = min(
-                high[elements.index(less)], *_unconstrained(declared, less, np.array([more]))
-            )
-        elif isinstance(more, Element):
-            low[elements.index(more)] = max(
-                low[elements.index(more)], *_unconstrained(declared, more, np.array([less]))
-            )
-    for k in range(count):
-        below |= below[:, [k]] & below[[k]]
-    low = np.maximum(low, np.where(below, low[:, None], -np.inf).max(0))
-    high = np.minimum(high, np.where(below, high, np.inf).min(1))
-    if below.diagonal().any() or (low >= high).any():
-        raise InputError("The hypothesis is impossible under the model's prior.")
-    new = {element.free.value: element.free.value.type() for element in elements}
-    old, log_jacobian = dict(new), pt.zeros(())
-    placed: list[Variable] = []
-    for k, element in enumerate(elements):
-        lows = [declared.new_input(low[k])] * bool(low[k] > -np.inf) + [placed[j] for j in range(k) if below[j, k]]
-        highs = [declared.new_input(high[k])] * bool(high[k] < np.inf) + [placed[j] for j in range(k) if below[k, j]]
-        value, jacobian = _onto(
-            new[element.free.value][element.index],
-            pt.max(pt.stack(lows)) if lows else None,
-            pt.min(pt.stack(highs)) if highs else None,
+@dataclass(frozen=True)
+class Region:
+    """Bounds on, and an order among, unconstrained values. Each holds all that the others imply."""
+
+    elements: list[Element]
+    #: Of the elements, among all the model's unconstrained values.
+    columns: list[int]
+    #: [i, j] is true if element i must be less than element j.
+    below: Array
+    low: Array
+    high: Array
+
+    @classmethod
+    def of(cls, declared: Declared, inequalities: Sequence[Inequality]) -> "Region | None":
+        """None unless each inequality is also one between unconstrained values."""
+        elements = sorted({side for pair in inequalities for side in pair if isinstance(side, Element)})
+        ends = {element: found for element in elements if (found := _ends(declared, element))}
+        if len(ends) < len(elements):
+            return None
+        index = {element: i for i, element in enumerate(elements)}
+        below = np.zeros((len(elements), len(elements)), bool)
+        low, high = np.full(len(elements), -np.inf), np.full(len(elements), np.inf)
+        for pair in inequalities:
+            named = [side for side in pair if isinstance(side, Element)]
+            first, last = ends[named[0]]
+            if ends[named[-1]] != (first, last):
+                return None
+            less, more = pair if first < last else pair[::-1]
+            if isinstance(less, Element) and isinstance(more, Element):
+                below[index[less], index[more]] = True
+                continue
+            bound = next(side for side in pair if not isinstance(side, Element))
+            if min(first, last) < bound < max(first, last):
+                bound = _mapped(declared, named[0], "forward", bound)
+            else:
+                bound = -np.inf if (bound <= min(first, last)) == (first < last) else np.inf
+            i = index[named[0]]
+            if isinstance(less, Element):
+                high[i] = min(high[i], bound)
+            else:
+                low[i] = max(low[i], bound)
+        for k in range(len(elements)):
+            below |= below[:, [k]] & below[[k]]
+        low = np.maximum(low, np.where(below, low[:, None], -np.inf).max(0))
+        high = np.minimum(high, np.where(below, high, np.inf).min(1))
+        if below.diagonal().any() or (low >= high).any():
+            raise InputError("It is impossible under the model's prior.")
+        return cls(elements, [_free(declared, e).columns.start + e.position for e in elements], below, low, high)
+
+    def interval(self, k: int, values: Array) -> tuple[float, float]:
+        """What the bounds, and these values of the elements before it, leave for element k."""
+        earlier = values[:k]
+        return (
+            float(earlier[self.below[:k, k]].max(initial=self.low[k])),
+            float(earlier[self.below[k, :k]].min(initial=self.high[k])),
         )
-        placed.append(value)
-        log_jacobian += jacobian
-        whole = old[element.free.value]
-        old[element.free.value] = pt.set_subtensor(whole[element.index], value) if element.index else value
-    # Only the initial point is ever mapped this way round, and any point serves for that.
-    return density.changed(new, old, log_jacobian, lambda rows: rows, "The hypothesis restricts the prior.").as_origin()
+
+    def nearest(self, centre: Array, spread: Array) -> Array:
+        """A point well inside the region, about where a density with this centre and spread has its mass there."""
+        point = centre.copy()
+        for k, column in enumerate(self.columns):
+            low, high = self.interval(k, point[self.columns])
+            outside = max(low - centre[column], centre[column] - high, 0.0) / spread[column]
+            # Far in a normal's tail, the mass beyond a bound lies within spread / z of it.
+            gap = min(spread[column] / (1 + outside), (high - low) / 2)
+            point[column] = np.clip(centre[column], low + gap, high - gap)
+        return point
 
 
-def _onto(u: Variable, low: Variable | None, high: Variable | None) -> tuple[Variable, Variable]:
-    interval = IntervalTransform(lambda: (low, high))
-    return interval.backward(u), interval.log_jac_det(u)
+def restricted(density: Density, region: Region, spread: Array) -> Density:
+    """Each element in turn is mapped onto the interval that the bounds and those before it leave.
+
+    The model's initial point must be in the region. It becomes zero, and a unit step from it is about one `spread`.
+    """
+    declared = density.declared
+    start = declared.start[region.columns]
+    variables = [_free(declared, element) for element in region.elements]
+    new = {free.value: free.value.type() for free in variables}
+    old = dict(new)
+    log_jacobian = pt.zeros(())
+    placed: list[Variable] = []
+    inverses = []
+    given = [free.value.ravel()[element.position] for free, element in zip(variables, region.elements, strict=True)]
+    for k, (free, element) in enumerate(zip(variables, region.elements, strict=True)):
+        shift, scale = map(
+            declared.new_input, _standardised(start[k], *region.interval(k, start), spread[region.columns[k]])
+        )
+        u = shift + scale * new[free.value].ravel()[element.position]
+        onto = _onto(declared, region, k, placed)
+        placed.append(onto.backward(u))
+        log_jacobian += onto.log_jac_det(u) + pt.log(scale)
+        inverses.append((_onto(declared, region, k, given).forward(given[k]) - shift) / scale)
+        index = tuple(map(int, np.unravel_index(element.position, free.shape)))
+        old[free.value] = pt.set_subtensor(old[free.value][index], placed[k]) if index else placed[k]
+    columns = np.searchsorted(density.columns, region.columns)
+
+    def inverse(rows: Array) -> Array:
+        """Not finite outside the region."""
+        result = rows.copy()
+        result[:, columns] = np.column_stack(evaluate_rows(inverses, declared.given, density.split(rows)))
+        return result
+
+    return density.changed(new, old, log_jacobian, inverse, "The hypothesis restricts the prior.").as_origin()
+
+
+def _onto(declared: Declared, region: Region, k: int, earlier: Sequence[Variable]) -> IntervalTransform:
+    lows = [earlier[j] for j in range(k) if region.below[j, k]]
+    highs = [earlier[j] for j in range(k) if region.below[k, j]]
+    for ends, bound in ((lows, region.low[k]), (highs, region.high[k])):
+        if np.isfinite(bound):
+            ends.append(declared.new_input(bound))
+    low = pt.max(pt.stack(lows)) if lows else None
+    high = pt.min(pt.stack(highs)) if highs else None
+    return IntervalTransform(lambda: (low, high))
+
+
+def _standardised(value: float, low: float, high: float, spread: float) -> tuple[float, float]:
+    """Where the interval's transform takes the value, and what it makes of the spread there."""
+    gaps = np.array([value - low, high - value])
+    is_bounded = np.isfinite(gaps)
+    if not is_bounded.any():
+        return value, spread
+    logs = np.log(gaps[is_bounded])
+    return float(logs[0] - logs[1:].sum()), min(1.0, spread * float((1 / gaps).sum()))

@@ -1,0 +1,221 @@
+"""An edited model is the old one in all but the edit, and what is built on its posterior has the whole of it."""
+
+import tracemalloc
+
+import numpy as np
+import pymc as pm
+import pymc.dims as pmd
+import pytest
+from pymc.distributions.transforms import log, ordered
+from scipy import integrate, stats
+
+import bayesproof as bp
+from tests.helpers import Y, assert_evidence, basic, model_of, tree
+
+
+def common_mean(sd, y=Y):
+    return stats.multivariate_normal.logpdf(y, cov=np.eye(len(y)) + sd**2)
+
+
+def ordered_pair(prior, y):
+    """Of y ~ N(mu, 1), where mu is two sorted draws of the prior."""
+    x = np.linspace(1e-9 if prior.support()[0] == 0 else -15, 15, 60_001)
+    first, second = (prior.pdf(x) * stats.norm.pdf(value, x) for value in y)
+    return np.log(2 * integrate.trapezoid(integrate.cumulative_trapezoid(first, x, initial=0) * second, x))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "same"),
+    [
+        (pm.Normal, lambda: pm.Normal.dist(0, 2), stats.norm(0, 2)),
+        (pm.Normal, lambda: pm.Gamma.dist(2, 1), stats.gamma(2)),
+        (pm.LogNormal, lambda: pm.Normal.dist(0, 2), stats.norm(0, 2)),
+    ],
+)
+def test_a_new_prior_stays_ordered(old, new, same):
+    y = [1.5, -0.5]
+    model = model_of(lambda: pm.Normal("y", old("mu", 0, 2, shape=2, transform=ordered, initval=[1, 2]), 1, observed=y))
+    changed = bp.with_prior(model, {"mu": new()})
+    assert_evidence(bp.evidence(changed, random_seed=0), ordered_pair(same, y))
+    assert list(changed.rvs_to_initial_values[changed["mu"]]) == [1, 2]
+
+
+def test_a_new_prior_stays_cut():
+    changed = bp.with_prior(basic(prior=lambda: pm.Normal("mu", 1, transform=log)), {"mu": pm.Normal.dist(0, 2)})
+    truth = integrate.quad(lambda m: stats.halfnorm.pdf(m, 0, 2) * stats.norm.pdf(Y, m).prod(), 0, 20)[0]
+    assert_evidence(bp.evidence(changed, random_seed=0), np.log(truth))
+
+
+@pytest.mark.parametrize("prior", [lambda: pm.Normal.dist(0, 2), lambda: pmd.Normal.dist(0, 2)])
+def test_a_new_prior_in_a_model_with_named_dimensions(prior):
+    with pm.Model(coords={"g": list("abc")}) as model:
+        pmd.Normal("y", pmd.HalfNormal("mu", 1, dims="g"), 1, observed=pmd.as_xtensor(Y, dims=("g",)))
+    changed = bp.with_prior(model, {"mu": prior()})
+    assert_evidence(bp.evidence(changed, random_seed=0), stats.norm.logpdf(Y, 0, 5**0.5).sum())
+    assert changed.named_vars_to_dims["mu"] == ("g",)
+
+
+def test_a_hyperprior_with_no_use_goes_and_all_else_stays():
+    with pm.Model() as outer, pm.Model("part") as inner:
+        tau = pm.HalfFlat("tau")
+        pm.Deterministic("variance", tau**2)
+        mu = pm.Normal("mu", 0, tau)
+        pm.Deterministic("same", mu)
+        pm.Normal("y", mu, pm.Data("noise", 1.0), observed=Y)
+    for model, name in ((outer, "part::mu"), (inner, "mu")):
+        changed = bp.with_prior(model, {name: pm.Normal.dist(0, 3)})
+        assert set(changed.named_vars) == {"part::mu", "part::same", "part::noise", "part::y"}
+    pm.set_data({"part::noise": 5.0}, outer)
+    assert_evidence(bp.evidence(changed), common_mean(3))
+
+
+def test_a_count_is_not_rounded():
+    with pytest.raises(bp.InputError, match="whole"):
+        bp.with_prior(basic(prior=lambda: pm.Poisson("k", 2)), {"k": 2.9})
+
+
+def test_a_sweep_that_sets_data():
+    model = basic(prior=lambda: pm.Normal("mu", 0, pm.Data("s", 2.0)))
+
+    def build(s):
+        pm.set_data({"s": s}, model)
+        return model
+
+    table = bp.sensitivity(build, [0.1, 1.0, 10.0], against=model).table
+    np.testing.assert_allclose(table["log_evidence"], [common_mean(s) for s in table.index])
+    np.testing.assert_allclose(table["log_bayes_factor"], table["log_evidence"] - common_mean(2))
+
+
+def test_a_sequence_that_sets_data():
+    rivals = {
+        sd: model_of(lambda sd=sd: pm.Normal("y", pm.Normal("mu", 0, sd), observed=pm.Data("d", Y))) for sd in (1, 3)
+    }
+
+    def build(y):
+        for model in rivals.values():
+            pm.set_data({"d": y}, model)
+        return {"narrow": rivals[1], "wide": rivals[3]}
+
+    found = bp.sequential(build, Y).table.query("model == 'narrow'")["log_bayes_factor"]
+    np.testing.assert_allclose(found, [common_mean(1, Y[:n]) - common_mean(3, Y[:n]) for n in (1, 2, 3)])
+
+
+def test_a_sweep_whose_data_change_on_the_way_is_refused():
+    with pytest.raises(bp.IncomparableError):
+        bp.sensitivity(lambda k: basic(Y + (k == 2)), [1, 2, 3])
+
+
+def test_tables_use_labels_and_show_the_notes_of_their_evidences():
+    def build(sd, y=(0.5, 1.0)):
+        prior = lambda: pm.Normal("mu", 0, sd, dims="g", transform=ordered)  # noqa: E731
+        return model_of(lambda: pm.Normal("y", prior(), 1, observed=y), coords={"g": ["1", "2"]})
+
+    swept = bp.sensitivity(build, [1.0], random_seed=0)
+    swap = bp.swap_prior(build(1), {"mu": pm.Normal.dist(0, 2)}, random_seed=0)
+    steps = bp.sequential(lambda y: {"a": build(1, y), "b": build(2, y)}, [0.5, 1.0], sizes=[2], random_seed=0)
+    for result in (swept, swap, steps, bp.occam(build(1), random_seed=0)):
+        assert "normalised by 2!" in repr(result)
+    assert swept.table["mu[1] mean"].item() < swept.table["mu[2] mean"].item()
+    assert list(swap.table["variable"]) == ["mu[1]", "mu[2]", "y"]
+
+
+def spike_and_slab(extra=0):
+    with pm.Model() as model:
+        mu = pm.Mixture("mu", [0.5, 0.5], [pm.Normal.dist(0, 0.001), pm.StudentT.dist(30, mu=0, sigma=2)])
+        pm.Normal("y", mu, 1, observed=2.0)
+        if extra:
+            pm.Normal("other", shape=extra)
+    return model
+
+
+def slab_draws(extra=0):
+    rng, x = np.random.default_rng(0), np.linspace(-6, 9, 100_001)
+    cdf = np.cumsum(stats.t.pdf(x, 30, 0, 2) * stats.norm.pdf(2, x))
+    draws = {"mu": np.interp(rng.random((4, 1000)), cdf / cdf[-1], x)}
+    return tree(**draws, **({"other": rng.normal(size=(4, 1000, extra))} if extra else {}))
+
+
+def test_a_mode_that_the_draws_lack_is_restored():
+    def mean(f):
+        slab = integrate.quad(lambda m: f(m) * stats.t.pdf(m, 30, 0, 2) * stats.norm.pdf(2, m), -10, 12)[0]
+        return slab + f(0) * stats.norm.pdf(2)
+
+    total = mean(lambda m: 1)
+    split = bp.occam(spike_and_slab(), slab_draws(), random_seed=0)
+    assert abs(split.fit - mean(lambda m: stats.norm.logpdf(2, m)) / total) < 4 * split.se < 0.1
+    predicted = bp.predict(spike_and_slab(), slab_draws(), random_seed=0)["y"]
+    assert abs(predicted.mean() - mean(lambda m: m) / total) < 4 * predicted.std() / 4000**0.5
+
+
+def test_a_mode_that_cannot_be_restored_is_refused():
+    with pytest.raises(bp.BadDrawsError, match="mode"):
+        bp.predict(spike_and_slab(4), slab_draws(4), random_seed=0)
+
+
+def test_bad_draws_are_refused():
+    draws = np.random.default_rng(0).normal(size=(4, 500))
+    with pytest.raises(bp.BadDrawsError, match="converged"):
+        bp.predict(basic(), tree(mu=draws + np.arange(4)[:, None]))
+    positive = np.abs(draws)
+    positive[0, 7] = -0.01
+    for prior in (lambda: pm.HalfNormal("mu"), lambda: pm.HalfNormal("mu", default_transform=None)):
+        with pytest.raises(bp.BadDrawsError, match="outside its support"):
+            bp.predict(basic(prior=prior), tree(mu=positive))
+
+
+COUNTS = np.array([0, 1, 0, 3, 2, 0, 4, 1, 0, 2, 5, 1])
+
+
+@pytest.mark.parametrize("new", [[1], [-2, 0, 1]])
+@pytest.mark.parametrize(
+    ("likelihood", "mean"),
+    [
+        (lambda m: pm.Poisson("y", m, observed=COUNTS), lambda m: m),
+        (lambda m: pm.Poisson("y", m, observed=COUNTS, dims="row"), lambda m: m),
+        (lambda m: pm.ZeroInflatedPoisson("y", 0.7, m, observed=COUNTS), lambda m: 0.7 * m),
+        (lambda m: pm.HurdlePoisson("y", 0.7, m, observed=COUNTS), lambda m: 0.7 * m / -np.expm1(-m)),
+        (
+            lambda m: pm.Censored("y", pm.Normal.dist(m, 1), 0, None, observed=COUNTS),
+            lambda m: m * stats.norm.cdf(m) + stats.norm.pdf(m),
+        ),
+        (
+            lambda m: pm.NormalMixture("y", [0.5, 0.5], pm.math.stack([m, 2 * m], axis=-1), observed=COUNTS),
+            lambda m: 1.5 * m,
+        ),
+    ],
+)
+def test_predictions_follow_the_new_predictors(likelihood, mean, new):
+    model = model_of(lambda: likelihood(pm.math.exp(0.5 * pm.Data("x", np.arange(12) % 3))), coords={"row": range(12)})
+    draws = bp.predict(model, at={"x": new}, draws=300, random_seed=0)["y"]
+    assert draws.shape == (300, len(new))
+    assert (np.abs(draws.mean(0) - mean(np.exp(0.5 * np.array(new)))) < 4 * draws.std(0) / 300**0.5).all()
+
+
+def test_predictions_in_a_model_with_named_dimensions():
+    with pm.Model(coords={"row": range(3)}) as model:
+        x = pmd.Data("x", np.array([1.0, 1, 1]), dims="row")
+        pmd.Normal("y", pmd.Normal("b") * x, 1, observed=pmd.as_xtensor(Y, dims=("row",)))
+    draws = bp.predict(model, at={"x": [0, 8]}, random_seed=0)["y"]
+    np.testing.assert_allclose(draws.mean(0), [0, 2], atol=0.3)
+    np.testing.assert_allclose(draws.std(0), [1, 17**0.5], rtol=0.06)
+
+
+def test_predictors_that_do_not_fit_are_refused():
+    model = model_of(lambda: pm.Normal("y", pm.Normal("b") * pm.Data("x", Y) + pm.Data("k", [1, 2, 3]), observed=Y))
+    with pytest.raises(bp.InputError, match="do not fit"):
+        bp.predict(model, at={"x": [1, 2]})
+    with pytest.raises(bp.InputError, match="whole"):
+        bp.predict(model, at={"k": [1, 2, 2.5]})
+
+
+def test_large_data_take_bounded_memory():
+    y = np.random.default_rng(0).normal(size=200_000)
+    with pytest.raises(bp.InputError, match="fewer `draws`"):
+        bp.predict(basic(y))
+    assert bp.predict(basic(y), draws=5)["y"].shape == (5, 200_000)
+    tracemalloc.start()
+    swap = bp.swap_prior(basic(y), {"mu": pm.Normal.dist(0, 2)}, random_seed=0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 600e6
+    assert swap.table["mean_new"][0] == pytest.approx(y.sum() / (len(y) + 0.25))
