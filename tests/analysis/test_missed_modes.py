@@ -100,7 +100,7 @@ def far_apart(spread=0.1):
 
 def test_draws_that_lack_a_mode_are_not_counted_for_a_statement():
     with pytest.raises(bp.UnreliableEstimateError, match="draws from every mode"):
-        bp.hypotheses(far_apart(), "2 * x > 0", random_seed=0)
+        bp.hypotheses(far_apart(), "x**3 > 0", random_seed=0)
 
 
 def test_draws_that_lack_a_mode_are_not_reweighted():
