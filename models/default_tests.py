@@ -9,12 +9,15 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from bayesproof.models._prior import column
+from scipy import linalg
 
 from bayesproof import inputs
 from bayesproof.errors import InputError
 from bayesproof.inputs import Array
 
 MAX_SUBSET_PREDICTORS = 8
+#: Relative to the size of the data: enough for a few steps of arithmetic.
+_ROUNDING = 16 * float(np.finfo(float).eps)
 
 
 class Rivals(dict[str, pm.Model]):
@@ -44,10 +47,39 @@ def _model_name(terms: Collection[str]) -> str:
     return " + ".join(map(quoted, terms)) if terms else "null"
 
 
-def _varying(name: str, deviations: Array, freedom: int) -> float:
-    if freedom < 1 or not deviations.any():
-        raise InputError(f"`{name}` has too few observations, or no variation, so the test is undefined.")
-    return float(np.sqrt((deviations**2).sum() / freedom))
+def _centred(values: Array) -> Array:
+    """By columns. The second pass takes out the rounding of the first mean."""
+    deviations = values - values.mean(0)
+    return deviations - deviations.mean(0)
+
+
+def _rounding(*arrays: Array) -> float:
+    """How far from its true value rounding may have left a number that is computed from these."""
+    return _ROUNDING * max(float(np.abs(array).max(initial=0)) for array in arrays)
+
+
+def _root_mean_square(values: Array) -> float:
+    return float(linalg.norm(values) / np.sqrt(len(values)))
+
+
+def _varying(name: str, deviations: Array, freedom: int, rounding: float) -> float:
+    """The standard deviation, unless there is none."""
+    if freedom < 1:
+        raise InputError(f"`{name}` has too few observations, so the test is undefined.")
+    if _root_mean_square(deviations) <= rounding:
+        raise InputError(f"`{name}` has no variation beyond rounding, so the test is undefined.")
+    return _root_mean_square(deviations) * np.sqrt(len(deviations) / freedom)
+
+
+def _is_explained(target: Array, others: Array) -> bool:
+    """Whether a constant and the columns of `others`, which all vary, give the target to within rounding."""
+    centred = _centred(others)
+    sizes = np.abs(centred).max(0)
+    scaled = centred / sizes
+    slopes = np.linalg.lstsq(scaled, _centred(target))[0]
+    # Each column's own rounding reaches the residuals through its slope.
+    rounding = _rounding(target, np.abs(others) @ np.abs(slopes / sizes))
+    return _root_mean_square(_centred(target) - scaled @ slopes) <= rounding
 
 
 def _noise(name: str, typical: float) -> Any:
@@ -63,6 +95,7 @@ def t_test(x: Any, y: Any = None, *, mu: float = 0.0, paired: bool = False, scal
     """
     first, width, null = column("x", x), inputs.positive("scale", scale), inputs.finite("mu", mu)
     second = None if y is None else column("y", y)
+    rounding = _rounding(first) if second is None else _rounding(first, second)
     if paired:
         inputs.same_index(x=x, y=y)
         if second is None or len(second) != len(first):
@@ -71,7 +104,8 @@ def t_test(x: Any, y: Any = None, *, mu: float = 0.0, paired: bool = False, scal
     samples = [first] if second is None else [first, second]
     if not all(len(sample) for sample in samples):
         raise InputError("`x` and `y` must not be empty.")
-    spread = _varying("x", np.concatenate([s - s.mean() for s in samples]), sum(map(len, samples)) - len(samples))
+    deviations = np.concatenate([_centred(sample) for sample in samples])
+    spread = _varying("x - y" if paired else "x", deviations, len(deviations) - len(samples), rounding)
 
     def build(has_effect: bool) -> pm.Model:
         with pm.Model() as model:
@@ -155,8 +189,9 @@ def correlation_test(x: Any, y: Any, *, scale: float = 1 / 3) -> Rivals:
     data, shape = {"x": column("x", x), "y": column("y", y)}, 1 / inputs.positive("scale", scale)
     if len(data["x"]) != len(data["y"]) or len(data["x"]) < 3:
         raise InputError("`x` and `y` must have the same length, of at least 3.")
-    spreads = {name: _varying(name, values - values.mean(), len(values) - 1) for name, values in data.items()}
-    if abs(np.corrcoef(*data.values())[0, 1]) > 1 - 1e-12:
+    spreads = {name: _varying(name, _centred(v), len(v) - 1, _rounding(v)) for name, v in data.items()}
+    correlation = np.dot(*(_centred(data[name]) / sd for name, sd in spreads.items())) / (len(data["x"]) - 1)
+    if _is_explained(data["y"], data["x"][:, None]) or abs(correlation) > 1 - 1e-12:
         raise InputError("`x` and `y` lie exactly on a line, so the Bayes factor is infinite.")
 
     def build(is_correlated: bool) -> pm.Model:
@@ -173,6 +208,20 @@ def correlation_test(x: Any, y: Any, *, scale: float = 1 / 3) -> Rivals:
     return Rivals(
         {"alternative": build(True), "null": build(False)}, ["log_sigma_x", "log_sigma_y", "mean_x", "mean_y"]
     )
+
+
+def _refuse_degenerate(names: list[str], design: Array, data: Array) -> None:
+    if len(set(names)) < len(names) or not names:
+        raise InputError("`predictors` must have at least one column, and none whose name is repeated.")
+    for j, name in enumerate(names):
+        if _root_mean_square(_centred(design[:, j])) <= _rounding(design[:, j]):
+            raise InputError(f"The column {name!r} of `predictors` is constant. The intercept is added for you.")
+        if j and _is_explained(design[:, j], design[:, :j]):
+            raise InputError(f"The column {name!r} of `predictors` is repeated, or a combination of the others.")
+    if _is_explained(data, design):
+        raise InputError(
+            "`predictors` give a perfect fit to `y`, to within rounding. With no noise left, the test is undefined."
+        )
 
 
 def regression_test(
@@ -197,13 +246,9 @@ def regression_test(
             f"`predictors` has shape {design.shape} and `y` {data.shape}; they need the same rows, "
             "two more than the columns."
         )
-    centred, spread = design - design.mean(0), _varying("y", data - data.mean(), len(data) - 1)
-    lengths = np.linalg.norm(centred, axis=0)
-    if not lengths.all() or np.linalg.matrix_rank(centred / lengths) < len(names) or len(set(names)) < len(names):
-        raise InputError(
-            "A column of `predictors` is constant, repeated, or a combination of the others. "
-            "The intercept is added for you."
-        )
+    centred = _centred(design)
+    spread = _varying("y", _centred(data), len(data) - 1, _rounding(data))
+    _refuse_degenerate(names, design, data)
     if subsets and len(names) > MAX_SUBSET_PREDICTORS:
         raise InputError(f"`subsets` takes up to {MAX_SUBSET_PREDICTORS} predictors, not {len(names)}.")
 

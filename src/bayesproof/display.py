@@ -1,5 +1,7 @@
 """How results print in a terminal and in a notebook, and how long work shows its progress."""
 
+import sys
+import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from html import escape
@@ -9,6 +11,34 @@ from typing import Any
 import pandas as pd
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+_IN_ASCII = {
+    "±": "+/-",
+    "−": "-",
+    "–": "-",
+    "×": "x",
+    "≤": "<=",
+    "≥": ">=",
+    "≈": "~",
+    "∞": "inf",
+    "√": "sqrt",
+    "→": "->",
+}
+
+
+def printable(text: str) -> str:
+    """The text, with whatever standard output cannot encode spelt out or escaped."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+
+    def spelt(character: str) -> str:
+        if character.encode(encoding, "ignore"):
+            return character
+        name = unicodedata.name(character, "")
+        if name.startswith("GREEK SMALL LETTER"):
+            return name.removeprefix("GREEK SMALL LETTER ").lower().replace("lamda", "lambda")
+        return _IN_ASCII.get(character) or character.encode("ascii", "backslashreplace").decode()
+
+    return text if text.isascii() else text.translate({ord(character): spelt(character) for character in set(text)})
 
 
 def format_number(value: float) -> str:
@@ -31,9 +61,10 @@ class Displayed:
 
     def __repr__(self) -> str:
         headline, table, notes = self._parts()
-        if table is None or table.empty:
-            return "\n".join([headline, *notes])
-        return "\n".join([headline, table.to_string(float_format=format_number, na_rep="", index=False), *notes])
+        lines = [headline, *notes]
+        if table is not None and not table.empty:
+            lines.insert(1, table.to_string(float_format=format_number, na_rep="", index=False))
+        return printable("\n".join(lines))
 
     def _repr_html_(self) -> str:
         headline, table, notes = self._parts()

@@ -6,25 +6,21 @@ docs/saving.md describes the format.
 import json
 import os
 import tempfile
-from collections.abc import Mapping
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
 from bayesproof.analysis.comparison import Comparison
 from bayesproof.errors import InputError
-from bayesproof.results import OPTIONAL, Dataset, Evidence
-from bayesproof.verification.derivation import DerivationReport
-from bayesproof.verification.report import Finding, Report
+from bayesproof.json_forms import decode, encode
+from bayesproof.results import Evidence
+from bayesproof.verification.report import Report
 
 FORMAT_VERSION = 1
 _GROUP = "bayesproof"
-# Only these are ever built from a file.
-_RECORDS = {record.__name__: record for record in (Comparison, Dataset, DerivationReport, Evidence, Finding, Report)}
 
 
 @dataclass(frozen=True)
@@ -35,66 +31,33 @@ class Saved:
     report: Report | None = None
 
 
-def _encode(value: Any) -> Any:
-    """JSON for a value. Every object is tagged with its kind, so nothing in users' data can be mistaken for a tag."""
-    if is_dataclass(value) and type(value).__name__ in _RECORDS:
-        record: dict[str, Any] = {"record": type(value).__name__, "fields": {}, "optional": {}}
-        for field in fields(value):
-            part = "optional" if field.metadata == OPTIONAL else "fields"
-            record[part][field.name] = _encode(getattr(value, field.name))
-        return record
-    if isinstance(value, pd.DataFrame):
-        return {"table": [[name, str(column.dtype), _encode(column.tolist())] for name, column in value.items()]}
-    if isinstance(value, np.ndarray):
-        return {"array": _encode(value.ravel().tolist()), "dtype": value.dtype.str, "shape": value.shape}
-    if isinstance(value, Mapping):
-        return {"mapping": [[_encode(key), _encode(item)] for key, item in value.items()]}
-    if isinstance(value, tuple):
-        return {"tuple": _encode(list(value))}
-    if isinstance(value, list):
-        return [_encode(item) for item in value]
-    value = value.item() if isinstance(value, np.generic) else value
-    if isinstance(value, float) and not np.isfinite(value):
-        return {"float": str(value)}
-    if value is None or isinstance(value, bool | int | float | str):
-        return value
-    raise InputError(
-        f"A value of type {type(value).__name__} cannot be saved: {value!r}. Convert it to text or numbers."
-    )
-
-
-def _decode(value: Any) -> Any:
-    match value:
-        case list():
-            return [_decode(item) for item in value]
-        case {"record": name, "fields": named}:
-            known = {field.name for field in fields(_RECORDS[name])}
-            optional = {key: item for key, item in value.get("optional", {}).items() if key in known}
-            return _RECORDS[name](**{key: _decode(item) for key, item in (named | optional).items()})
-        case {"table": columns}:
-            return pd.DataFrame({name: pd.Series(_decode(items), dtype=dtype) for name, dtype, items in columns})
-        case {"array": items, "dtype": dtype, "shape": shape}:
-            return np.fromiter(_decode(items), dtype, len(items)).reshape(shape)
-        case {"mapping": pairs}:
-            return {_decode(key): _decode(item) for key, item in pairs}
-        case {"tuple": items}:
-            return tuple(_decode(items))
-        case {"float": text}:
-            return float(text)
-    return value
+def _unstorable(variable: xr.Variable) -> Any:
+    """The variable's values, unless netCDF can hold them."""
+    values = variable.to_numpy()
+    is_text = values.dtype == object and all(isinstance(item, str) for item in values.flat)
+    if is_text and not isinstance(variable.dtype, pd.CategoricalDtype):
+        return None
+    if isinstance(variable.dtype, pd.api.extensions.ExtensionDtype):
+        return variable.to_index()
+    return values if values.dtype == object else None
 
 
 def _split(dataset: xr.Dataset) -> tuple[xr.Dataset, dict[str, Any]]:
-    """What netCDF can hold, and the rest: attributes, and arrays of Python objects."""
+    """What netCDF can hold, and the rest: attributes, and arrays of Python objects or of pandas' own types."""
+    stacked = {
+        name: index.names for name, index in dataset.indexes.items() if index.nlevels > 1 and name in dataset.dims
+    }
+    dataset = dataset.reset_index(list(stacked))
     odd = {
-        name: (variable.dims, variable.to_numpy(), name in dataset.coords)
+        name: (variable.dims, values, name in dataset.coords)
         for name, variable in dataset.variables.items()
-        if variable.dtype == object and not all(isinstance(item, str) for item in variable.to_numpy().flat)
+        if (values := _unstorable(variable)) is not None
     }
     rest = {
         "attrs": dataset.attrs,
         "variable_attrs": {name: v.attrs for name, v in dataset.variables.items() if v.attrs},
         "objects": odd,
+        "levels": {name: list(levels) for name, levels in stacked.items()},
     }
     plain = dataset.drop_vars(odd).drop_encoding().drop_attrs()
     plain.attrs = {key: value for key, value in dataset.attrs.items() if isinstance(value, str)}
@@ -106,6 +69,8 @@ def _join(dataset: xr.Dataset, rest: dict[str, Any]) -> xr.Dataset:
         dataset = (
             dataset.assign_coords({name: (dims, values)}) if is_coordinate else dataset.assign({name: (dims, values)})
         )
+    if levels := rest.get("levels"):
+        dataset = dataset.set_index(levels)
     for name, attrs in rest["variable_attrs"].items():
         dataset[name].attrs = attrs
     dataset.attrs = rest["attrs"]
@@ -126,7 +91,7 @@ def save(path: str | os.PathLike[str], *results: Any, **named: Any) -> None:
                 f"A file holds at most one each of {list(kinds)}; it cannot take this {type(result).__name__}."
             )
         contents |= {} if kind is None else {kind: result}
-    target = Path(path).resolve()
+    target = Path(path).expanduser().resolve()
     if not contents or target.is_dir() or not target.parent.is_dir():
         raise InputError(f"Give something to save, and a file name in a folder that exists; the name is {str(path)!r}.")
     idata, groups, extras = contents.pop("idata", None), {}, None
@@ -138,7 +103,7 @@ def save(path: str | os.PathLike[str], *results: Any, **named: Any) -> None:
             {key: part[0] for key, part in parts.items()},
             {key: part[1] for key, part in parts.items()},
         )
-    text = json.dumps(_encode(contents | {"groups": extras}), allow_nan=False)
+    text = json.dumps(encode(contents | {"groups": extras}), allow_nan=False)
     groups[_GROUP] = xr.Dataset(attrs={"format_version": FORMAT_VERSION, "contents": text})
     with tempfile.TemporaryDirectory(prefix=".bayesproof-", dir=target.parent) as folder:
         draft = Path(folder) / "draft.nc"
@@ -153,11 +118,11 @@ def save(path: str | os.PathLike[str], *results: Any, **named: Any) -> None:
 def load(path: str | os.PathLike[str]) -> Saved:
     """Read a file that `save` wrote, wholly into memory. Nothing in it is run."""
     try:
-        with xr.open_datatree(Path(path), engine="h5netcdf") as tree:
+        with xr.open_datatree(Path(path).expanduser(), engine="h5netcdf") as tree:
             version = int(tree[_GROUP].attrs["format_version"])
             if version > FORMAT_VERSION:
                 raise InputError(f"{path} has format {version}, from a newer bayesproof. Upgrade to read it.")
-            contents = _decode(json.loads(tree[_GROUP].attrs["contents"]))
+            contents = decode(json.loads(tree[_GROUP].attrs["contents"]))
             nodes = {node.relative_to(tree): node for node in tree.subtree}
             groups = {
                 key: _join(nodes[key].to_dataset(inherit=False).load(), rest)

@@ -122,6 +122,8 @@ def by_group(
     if unknown := known.keys() - {keyword}:
         raise InputError(f"The {likelihood} likelihood does not take `{min(unknown)}`.")
     keys = list(by) if isinstance(by, list | tuple) else [by]
+    if isinstance(data, pd.DataFrame):
+        data = _with_columns(data, keys)
     for name in (*keys, value, *(v for v in known.values() if isinstance(v, str))):
         if not isinstance(data, pd.DataFrame) or list(data.columns).count(name) != 1:
             raise InputError(
@@ -166,6 +168,12 @@ def by_group(
     if null is not None:
         table["log_bayes_factor"] = table["log_evidence"] - _log_null(kind, key, prior, null)
     return table
+
+
+def _with_columns(data: pd.DataFrame, keys: list[Any]) -> pd.DataFrame:
+    """With no index, whose levels become columns if they are keys. Where a name is both, the column is meant."""
+    levels = [key for key in keys if key in data.index.names and key not in data.columns]
+    return (data.reset_index(levels) if levels else data).reset_index(drop=True)
 
 
 def _closed_form(prior: Any, statistics: Any, levels: Array) -> dict[str, Any]:

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, as_completed
+from contextlib import nullcontext
 
 import cloudpickle
 
 from bayesproof.display import progress
+from bayesproof.threads import finish_lazy_imports, serial_blas
 
 
 def _attempt[T](job: Callable[[], T]) -> T | Exception:
@@ -24,12 +26,14 @@ def run_all[T](
 ) -> list[T | Exception]:
     """Each job's result or its exception, in order. Jobs carry their own seeds, so where they run changes nothing."""
     results: dict[int, T | Exception] = {}
-    with progress(description, progressbar) as update:
+    # This thread outlasts a pool's, so it holds the limit for them.
+    with progress(description, progressbar) as update, nullcontext() if executor is None else serial_blas():
         if executor is None:
             for index, job in enumerate(jobs):
                 update(index, len(jobs), f"{index}/{len(jobs)}")
                 results[index] = _attempt(job)
             return list(results.values())
+        finish_lazy_imports()
         futures = {}
         try:
             for index, job in enumerate(jobs):
