@@ -97,6 +97,7 @@ def test_an_angle_may_be_claimed_on_any_turn(centre):
     model = model_of(lambda: pm.VonMises("x", pm.VonMises("mu", centre, 1), 2, observed=centre))
     for claimed in (stats.vonmises(3, loc=centre), stats.vonmises(3, centre + 2 * np.pi), pm.VonMises.dist(centre, 3)):
         verify(model, posterior={"mu": claimed}).assert_ok()
+    verify(model, map={"mu": centre + 2 * np.pi}).assert_ok()
     assert verify(model, posterior={"mu": stats.vonmises(3.01, loc=centre)}).verdict == "fail"
 
 
@@ -147,6 +148,7 @@ def test_data_in_a_column(prior):
         {"posterior": {"mu": stats.multivariate_normal([0, 0])}},
         {"posterior": {"mu": stats.norm([0, 0], [1, 1, 1])}},
         {"posterior": {"mu": []}},
+        {"posterior": {"mu": pm.Laplace.dist([0, 1], 1)}},
         {"map": {"mu": [1, 2]}},
     ],
 )
@@ -186,6 +188,20 @@ def test_a_claim_that_only_draws_can_check_is_checked_whole():
     assert verdict(np.diag(np.diag(covariance))) == "fail"
     invalid = stats.norm(mean[1:], np.sqrt(np.diag(covariance))[1:] * [1, 1, -1, 1])
     assert verify(model, posterior={"b": invalid}).verdict != "pass"
+
+
+@pytest.mark.parametrize(
+    "claimed", [stats.norm(4, 1), pm.SkewNormal.dist(mu=4, sigma=1, alpha=0), stats.norm(4, 1).logpdf]
+)
+def test_a_lost_truncation_fails_though_little_mass_is_cut(claimed):
+    model = model_of(lambda: pm.Normal("y", pm.HalfFlat("mu"), 1, observed=4.0))
+    assert verify(model, posterior={"mu": claimed}).verdict == "fail"
+    verify(model, posterior={"mu": stats.truncnorm(-4, np.inf, loc=4)}).assert_ok()
+
+
+def test_a_joint_predictive_does_not_pass_on_its_marginals_alone():
+    claimed = stats.multivariate_normal([0.25] * 3, 1.55 * np.eye(3) - 0.3)
+    assert verify(basic(), predictive={"y": claimed}).verdict == "inconclusive"
 
 
 def test_a_minor_mode_is_not_the_map():

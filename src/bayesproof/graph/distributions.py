@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
@@ -41,6 +42,8 @@ class Distribution:
     draw: Callable[[int, np.random.Generator], Array] | None = None
     #: False for a user's function, whose constant nothing vouches for.
     is_normalised: bool = True
+    #: The shape of a distribution that has no `marginals` to show it.
+    known_shape: tuple[int, ...] = ()
 
     def total(self, rows: Array) -> Array:
         with np.errstate(all="ignore"):
@@ -48,7 +51,7 @@ class Distribution:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return () if self.marginals is None else np.shape(self.marginals.support()[0])
+        return self.known_shape if self.marginals is None else np.shape(self.marginals.support()[0])
 
 
 def as_distribution(distribution: Any, name: str, event_ndim: int = 0) -> Distribution:
@@ -56,7 +59,9 @@ def as_distribution(distribution: Any, name: str, event_ndim: int = 0) -> Distri
     kind = type(distribution)
     if isinstance(distribution, Distribution):
         return distribution
-    if isinstance(distribution, list | tuple) or (isinstance(distribution, np.ndarray) and distribution.ndim):
+    if isinstance(distribution, list | tuple | pd.Series) or (
+        isinstance(distribution, np.ndarray) and distribution.ndim
+    ):
         return _stacked([as_distribution(row, name) for row in distribution], name)
     if isinstance(distribution, stats.distributions.rv_frozen):
         logpdf = distribution.logpdf if hasattr(distribution, "logpdf") else distribution.logpmf
@@ -92,7 +97,7 @@ def log_value(function: Callable[[Any], Any], argument: Any, label: str) -> floa
     """The sum of what a user's function returns, or NaN where its arithmetic fails."""
     try:
         value = function(argument)
-        return float(np.sum(value.eval() if isinstance(value, Variable) else value))
+        return float(np.sum(evaluate([value], {})[0] if isinstance(value, Variable) else value))
     except ArithmeticError:
         return np.nan
     except Exception as error:
@@ -290,10 +295,16 @@ def _from_pymc(rv: Variable, name: str) -> Distribution:
 
     def logpdf(rows: Array) -> Array:
         value = pt.tensor(dtype=rv.dtype, shape=rows.shape[1:])
-        return evaluate_rows([pm.logp(rv, value)], {}, {value: rows})[0]
+        try:
+            return evaluate_rows([pm.logp(rv, value)], {}, {value: rows})[0]
+        except (ValueError, TypeError, NotImplementedError) as error:
+            raise InputError(
+                f"The distribution for `{name}` has no density for a value of shape {rows.shape[1:]}: {error}"
+            ) from error
 
     event_ndim = getattr(rv.owner.op, "ndim_supp", 0)
-    return Distribution(family(rv), logpdf, event_ndim, is_normalised=family(rv) not in _UNVOUCHED)
+    shape = tuple(int(length) for length in evaluate([rv.shape], {})[0])
+    return Distribution(family(rv), logpdf, event_ndim, is_normalised=family(rv) not in _UNVOUCHED, known_shape=shape)
 
 
 @dataclass(frozen=True)

@@ -69,8 +69,8 @@ class Claim:
 
     @property
     def functions(self) -> list[str]:
-        """The variables whose claimed posterior has a constant that nothing vouches for."""
-        return [name for name, claimed in self.posterior.items() if not claimed.is_normalised and self.is_users]
+        """The variables whose claimed posterior is only a log density, whose mass on their support is not known."""
+        return [name for name, claimed in self.posterior.items() if claimed.marginals is None and self.is_users]
 
 
 def _fitting(claimed: Distribution, part: str, name: str, shape: tuple[int, ...]) -> Distribution:
@@ -104,6 +104,8 @@ def _within(logpdf: Callable[[Array], Array], low: float, high: float, x: Array)
 
 def _mode(given: Any, free: Free) -> Array:
     value = inputs.numbers(free.name, given)
+    if is_angle(free):
+        value = np.arctan2(np.sin(value), np.cos(value))
     try:
         return np.broadcast_to(value.reshape(()) if value.size == 1 else value, free.shape)
     except ValueError:

@@ -14,7 +14,7 @@ from bayesproof.graph.variables import Free, Observed, element_names
 from bayesproof.inputs import Array
 from bayesproof.verification import constants, diagnosis
 from bayesproof.verification.claims import Claim
-from bayesproof.verification.identity import claimed_points, element_of, observation_count
+from bayesproof.verification.identity import check_tails, claimed_points, element_of, observation_count
 from bayesproof.verification.modes import check_map
 from bayesproof.verification.outcome import Kind, Outcome
 from bayesproof.verification.reference import Referee, Reference
@@ -85,7 +85,7 @@ def probe_labels(observed: Observed, element: int, values: Array) -> list[str]:
 def density_of(claimed: Distribution, shape: tuple[int, ...], element: int, values: Array) -> Array:
     """One element's claimed density at each of the values."""
     with np.errstate(all="ignore"):
-        if claimed.marginals is None and claimed.is_normalised:
+        if claimed.marginals is None and claimed.shape:
             filled = np.multiply.outer(values, np.ones(shape, values.dtype))
             return np.exp(claimed.logpdf(filled)).reshape(len(values), -1)[:, element]
         if np.prod(claimed.shape) == 1:
@@ -114,6 +114,8 @@ def check_deterministically(
     completed = constants.with_quantiles(claim, tables)
     for free in claimed_free:
         claimed = completed.posterior[free.name]
+        if free.name in outcome.alone and near is not None:
+            check_tails(declared, claimed, free, near, outcome)
         if is_open(Kind.POSTERIOR, free.name) and claimed.marginals is not None and truth.referee.grid:
             slack = 30 * tables[free.name].error if free.name in tables else 0
             check = _counts_against_grid if free.is_discrete else _marginal_against_grid
@@ -162,7 +164,7 @@ def _against_exact(
     settles = [(kind, name), *[(Kind.CONSTANT, name)] * is_posterior]
     if (
         is_posterior
-        and not claimed.is_normalised
+        and claimed.marginals is None
         and _function_against_exact(truth, name, shape, claimed, right, outcome)
     ):
         return
@@ -171,11 +173,9 @@ def _against_exact(
         if claimed.marginals is None:
             return
         right, claimed = by_element(right), by_element(claimed)
-    elif is_posterior:
+    else:
         settles.append((Kind.DEPENDENCE, name))
     is_shared = not right.event_ndim and np.prod(right.shape) == np.prod(claimed.shape) == 1
-    # One of PyMC's own distributions may have a shape that we cannot see.
-    is_shared &= claimed.marginals is not None or not claimed.is_normalised
     shape, count = () if is_shared else shape, int(np.clip(200_000 // max(1, int(np.prod(shape))), 2, 24))
     values = claimed_points(right, shape, 24 if is_shared else count, rng)
     if values is None:

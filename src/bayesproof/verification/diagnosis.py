@@ -290,7 +290,7 @@ def diagnose_constant(
             (np.exp(right), "the evidence itself, not its log"),
             (right / np.log(10), "a log to base 10"),
         ]
-    slip = next((name for value, name in slips if abs(value - got) <= 3 * tolerance + 1e-12 * abs(got)), None)
+    slip = next((name for value, name in slips if abs(value - got) <= 3 * tolerance + 1e-12 * abs(right)), None)
     text = f"{lead} log evidence {right_and_got(got, right)} (off by {got - right:.6g})."
     return Finding("constant", None, text, "log_evidence", got, right, slip)
 

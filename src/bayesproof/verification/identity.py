@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.distributions import Distribution, as_distribution
-from bayesproof.graph.identity import Joint, Points, point_count
+from bayesproof.graph.identity import Joint, Points, log_joint, point_count
 from bayesproof.graph.recognition import interior
 from bayesproof.graph.variables import Free, element_names
 from bayesproof.inputs import Array
@@ -19,6 +19,7 @@ from bayesproof.verification.report import Finding, rows
 
 # A user's formula rounds more than ours: differences of log-Gammas lose a factor of log n.
 _SLACK = 4
+_TAILS = np.array([1e-9, 1e-6, 1e-3, 0.1])
 
 
 def observation_count(declared: Declared) -> int:
@@ -142,6 +143,7 @@ def check_identity(
         and _stands_alone(declared, f, claim.posterior[f.name].event_ndim, inside, rng)
     ]
     passed = [_check_alone(declared, claim.posterior[f.name], f, joint, outcome) for f in alone]
+    outcome.alone = [f.name for f, holds in zip(alone, passed, strict=True) if holds]
     if len(alone) == len(declared.free):
         if all(passed):
             claimed = sum((claim.posterior[name].total(values) for name, values in points.items()), np.zeros(1))
@@ -151,6 +153,30 @@ def check_identity(
     if claim.log_density is not None and any(len(np.unique(values, axis=0)) > 1 for values in inside.values()):
         _check_joint(joint, claim.log_density(points), outcome)
     return inside
+
+
+@np.errstate(all="ignore")
+def check_tails(declared: Declared, claimed: Distribution, free: Free, near: Points, outcome: Outcome) -> None:
+    """A claim that lacks a truncation has the right shape wherever the model has mass, but has mass elsewhere too."""
+    if claimed.marginals is None or free.shape != free.value_shape:
+        return
+    levels = np.concatenate([_TAILS, 1 - _TAILS]).reshape(-1, *[1] * len(free.shape))
+    values = np.broadcast_to(claimed.marginals.ppf(levels), (len(levels), *free.shape))
+    points = interior(declared, {name: np.repeat(x[:1], len(levels), axis=0) for name, x in near.items()})
+    # A value that has rounded to an end, or that would overflow, says nothing about the support.
+    is_plain = (np.abs(values) < 1e30) & (free.is_discrete | ((np.abs(values) > 1e-30) & (np.abs(values - 1) > 1e-9)))
+    for end in () if free.is_discrete else claimed.marginals.support():
+        is_plain &= ~np.isclose(values, end, 1e-9, 0)
+    values = np.where(is_plain, values, points[free.name]).astype(points[free.name].dtype)
+    is_outside = np.isneginf(log_joint(declared, points | {free.name: values})) & np.isfinite(claimed.total(values))
+    if is_outside.any():
+        mass = np.tile(_TAILS, 2)[is_outside].max()
+        outcome.add(
+            rows("mass outside the support", free.name, 0.0, mass, 0.0, 0.0, "identity"), (Kind.CONSTANT, free.name)
+        )
+        text = f"The posterior of `{free.name}` has at least {mass:g} of its mass where the model has none."
+        outcome.findings.append(Finding("posterior", free.name, text, "support", slip="a lost truncation"))
+        outcome.by_marginals = None
 
 
 def _implied(joint: Joint, claimed: Array) -> Implied:
@@ -235,6 +261,8 @@ def _support_finding(
         first = int(np.isfinite(_varying(declared, joint, name, grid).values).argmax())
         outside, inside = grid[max(first - 1, 0)], grid[first]
     got = float(claimed.marginals.support()[0])
+    if outside <= 0 <= inside:
+        inside = 0.0
     if np.isclose(got, inside, 1e-9, 1e-12):
         return []
     text = f"`{name}`: the lower end of the support {diagnosis.right_and_got(got, inside)}."

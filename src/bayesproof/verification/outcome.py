@@ -12,7 +12,7 @@ from bayesproof.verification.report import Finding
 class Kind(Enum):
     POSTERIOR = "posterior"
     #: Among the elements of one multivariate distribution.
-    DEPENDENCE = "dependence in the posterior"
+    DEPENDENCE = "dependence among the elements"
     #: Of a function that stands for a variable's posterior, or for the joint one.
     CONSTANT = "normalising constant"
     JOINT = "joint density"
@@ -38,6 +38,8 @@ class Outcome:
     tables: list[pd.DataFrame] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     settled: set[Part] = field(default_factory=set)
+    #: The variables that are independent of the rest, and whose claimed posterior has the right shape.
+    alone: list[str] = field(default_factory=list)
     curves: dict[str, Any] = field(default_factory=dict)
     #: By the claim's `log_density`, and by its marginals, where they give the whole posterior up to a constant.
     by_joint: Implied | None = None

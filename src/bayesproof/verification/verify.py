@@ -171,7 +171,8 @@ def _parts(claim: Claim | None) -> set[Part]:
     """All that must be checked before the claim can pass."""
     if claim is None:
         return set()
-    multivariate = [name for name, claimed in claim.posterior.items() if claimed.draw and np.prod(claimed.shape) > 1]
+    distributions = claim.posterior | claim.predictive
+    multivariate = [name for name, claimed in distributions.items() if claimed.draw and np.prod(claimed.shape) > 1]
     has_joint = claim.log_density is not None
     names = {
         Kind.POSTERIOR: list(claim.posterior),
