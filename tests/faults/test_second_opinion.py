@@ -69,6 +69,11 @@ def scale_in_small_units():
     return 0.0
 
 
+def simplex_without_a_transform():
+    pm.Multinomial("y", 4, pm.Dirichlet("p", [1, 2, 3], default_transform=None), observed=[1, 1, 2])
+    return stats.dirichlet_multinomial.logpmf([1, 1, 2], [1, 2, 3], 4)
+
+
 def shared_data():
     pm.Normal("y", pm.Normal("mu", 0, pm.Data("s", 1.0)), 1, observed=pm.Data("data", Y))
     return stats.multivariate_normal.logpdf(Y, cov=np.eye(3) + 1)
@@ -84,6 +89,7 @@ def shared_data():
         angle_at_the_seam,
         flat_prior_far_from_the_data,
         scale_in_small_units,
+        simplex_without_a_transform,
         shared_data,
     ],
 )

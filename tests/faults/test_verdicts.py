@@ -101,6 +101,16 @@ def test_an_angle_may_be_claimed_on_any_turn(centre):
     assert verify(model, posterior={"mu": stats.vonmises(3.01, loc=centre)}).verdict == "fail"
 
 
+@pytest.mark.parametrize(("centre", "kappa"), [(3, 2), (-1, 0.2), (3.1, 30)])
+def test_an_angle_among_other_variables(centre, kappa):
+    with pm.Model() as model:
+        mu = pm.VonMises("mu", pm.Data("centre", float(centre)), 1)
+        pm.VonMises("x", mu, pm.Data("kappa", float(kappa)), observed=model["centre"])
+        pm.Normal("b", pm.math.cos(mu))
+    verify(model, posterior={"mu": stats.vonmises(1 + kappa, centre)}).assert_ok()
+    assert verify(model, posterior={"mu": stats.vonmises(1 + kappa, centre + 0.002)}).verdict == "fail"
+
+
 def test_the_sd_of_the_draws_is_their_own():
     draws = np.random.default_rng(0).normal(0.25, 0.5, (4, 1000))
     table = verify(basic(), tree(mu=draws), posterior={"mu": stats.norm(3, 0.5)}).table.set_index("check")

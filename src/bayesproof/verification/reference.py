@@ -117,6 +117,13 @@ class Referee:
         ranges = np.reshape([count_range(self.declared, f) for f in counts], (-1, 2))
         return np.repeat(ranges, np.array([prod(f.value_shape) for f in counts], int), axis=0).T.astype(float)
 
+    @cached_property
+    def _window_centre(self) -> Array:
+        """Near the angles' mode, so that the window does not split it in two."""
+        prior = self._prior[0]
+        heights = np.nan_to_num(self._model.log_density(prior), nan=-np.inf)
+        return prior[heights.argmax(), self._is_angle]
+
     def overlooks(self, rows: Array) -> bool:
         """Whether many of the rows are high on PyMC's density, in a place that the reference has not been to."""
         assert self.best is not None
@@ -135,7 +142,7 @@ class Referee:
         """An angle's density repeats, so it is given a smooth window whose copies, a turn apart, sum to one."""
         if not self._is_angle.any():
             return 0.0
-        distances = np.abs(rows[:, self._is_angle])
+        distances = np.abs(rows[:, self._is_angle] - self._window_centre)
         inner = special.log_ndtr(np.pi - distances)
         window = inner + np.log1p(-np.exp(special.log_ndtr(-np.pi - distances) - inner))
         return np.where(distances < 100, window, -np.inf).sum(1)
