@@ -24,6 +24,7 @@ from bayesproof.verification.support import is_angle
 _CLOSED_FORM = "closed form"
 #: Each element of the data whose predictive is checked takes a pass over the points.
 MAX_PROBED = 32
+_NARROW_FAILURE = 1e-3
 
 
 class Truth:
@@ -119,7 +120,7 @@ def check_deterministically(
         if is_open(Kind.POSTERIOR, free.name) and claimed.marginals is not None and truth.referee.grid:
             slack = 30 * tables[free.name].error if free.name in tables else 0
             check = _counts_against_grid if free.is_discrete else _marginal_against_grid
-            check(truth.referee.grid, free, claimed, slack, outcome)
+            check(truth.referee, free, claimed, slack, outcome)
     while (found := constants.open_constant(claim, outcome)) and (integral := truth.integral()):
         name, implied = found
         value, error, tolerance, against = integral
@@ -223,10 +224,23 @@ def _function_against_exact(
     return True
 
 
-def _marginal_against_grid(grid: Reference, free: Free, claimed: Distribution, slack: float, outcome: Outcome) -> None:
+def _marginal_against_grid(referee: Referee, free: Free, claimed: Distribution, slack: float, outcome: Outcome) -> None:
+    grid = referee.grid
+    assert grid is not None
+
+    def features(points: Points) -> Array:
+        return diagnosis.uniformity_features(claimed, points[free.name], is_angle(free))
+
     values = grid.points[free.name]
     tolerance = grid.tolerance + slack
-    gap = np.abs(diagnosis.non_uniformity(claimed, values, grid.weights, is_angle(free))).max()
+    gaps = np.abs(grid.weights @ features(grid.points))
+    # A grid that resolves the density may not resolve these functions, so a narrow failure is looked at again.
+    if tolerance < gaps.max() < _NARROW_FAILURE:
+        worst = gaps.argmax()
+        if (refined := referee.mean_of(lambda points: features(points)[:, worst])) is None:
+            return
+        tolerance += 10 * refined[1] + 2 * abs(gaps[worst] - abs(refined[0]))
+    gap = gaps.max()
     table = rows("posterior CDF", free.name, 0.0, gap, grid.se, tolerance, grid.method)
     if not outcome.add(table, (Kind.POSTERIOR, free.name)):
         outcome.findings += diagnosis.diagnose_by_fit(
@@ -234,7 +248,9 @@ def _marginal_against_grid(grid: Reference, free: Free, claimed: Distribution, s
         )
 
 
-def _counts_against_grid(grid: Reference, free: Free, claimed: Distribution, slack: float, outcome: Outcome) -> None:
+def _counts_against_grid(referee: Referee, free: Free, claimed: Distribution, slack: float, outcome: Outcome) -> None:
+    grid = referee.grid
+    assert grid is not None
     values = grid.points[free.name]
     levels = range(values.min() - 1, values.max() + 1)
     gap = np.abs([np.tensordot(grid.weights, values <= k, 1) - claimed.marginals.cdf(k) for k in levels]).max()

@@ -312,15 +312,15 @@ def diagnose_value(part: str, variable: str, got: float, right: float, n: int) -
     return Finding(part, variable, text, part, got, right, _value_slip("mean", got, right, [], n))
 
 
-def non_uniformity(claimed: Distribution, values: Array, weights: Array, is_periodic: bool) -> Array:
-    """Weighted means of Legendre polynomials of the CDF. Under the right marginal they are all zero."""
+def uniformity_features(claimed: Distribution, values: Array, is_periodic: bool) -> Array:
+    """(point, feature) Legendre polynomials of the CDF. Under the right marginal their means are all zero."""
     with np.errstate(all="ignore"):
         uniform = 2 * claimed.marginals.cdf(values).reshape(len(values), -1) - 1
     if is_periodic:
         # The CDF of an angle jumps where the circle is cut, and a grid needs functions that do not.
         turns = np.pi * uniform[..., None] * [1, 2]
-        return np.tensordot(weights, np.concatenate([np.sin(turns), np.cos(turns)], axis=-1), 1).ravel()
-    return np.tensordot(weights, np.polynomial.legendre.legvander(uniform, 4)[..., 1:], 1).ravel()
+        return np.concatenate([np.sin(turns), np.cos(turns)], axis=-1).reshape(len(values), -1)
+    return np.polynomial.legendre.legvander(uniform, 4)[..., 1:].reshape(len(values), -1)
 
 
 def diagnose_by_fit(
@@ -328,7 +328,7 @@ def diagnose_by_fit(
 ) -> list[Finding]:
     """Where the true marginal is known only as weighted points: refit the family until its CDF is uniform on them."""
     if claimed.remake is not None and values.ndim == 1:
-        fitted = _Family(claimed, lambda one, rows: non_uniformity(one, rows, weights, is_periodic))
+        fitted = _Family(claimed, lambda one, rows: weights @ uniformity_features(one, rows, is_periodic))
         if findings := _fewest_changes("posterior", variable, fitted, values, lambda moments: moments, tolerance, 0, 3):
             return findings
     return [Finding("posterior", variable, f"The posterior of `{variable}` is wrong.")]

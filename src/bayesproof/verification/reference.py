@@ -1,5 +1,6 @@
 """A second opinion on a posterior, from PyMC's own density. It sees neither our density nor any draws."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import product
@@ -77,9 +78,9 @@ class Referee:
         low, high = self._count_ranges
         if np.log(high - low + 1).sum() > np.log(_MAX_STATES[continuous] + 0.5):
             return None
-        states = np.array(list(product(*map(np.arange, low, high + 1))))
+        states = self._states
         try:
-            return self._by_quadrature(states) if continuous else self._by_enumeration(states)
+            return self._by_quadrature(self._log_density) if continuous else self._by_enumeration(states)
         except UnreliableEstimateError as error:
             self.obstacle = str(error)
             return None
@@ -93,6 +94,29 @@ class Referee:
         except UnreliableEstimateError as error:
             self.obstacle = str(error)
             return None
+
+    def mean_of(self, feature: Callable[[Points], Array]) -> tuple[float, float] | None:
+        """Of a function between −1 and 1, and its error, on a grid that is refined until it resolves that function."""
+        assert self.grid is not None
+
+        def tilted(rows: Array) -> Array:
+            values = self._log_density(rows)
+            live = np.isfinite(values)
+            if live.any():
+                values[live] += np.log1p(feature(self.declared.constrain(rows[live])) / 2)
+            return values
+
+        starts = self.rng.choice(self.grid.rows, 8, p=self.grid.weights)[:, ~self._is_count]
+        try:
+            found = self._by_quadrature(tilted, starts)
+        except UnreliableEstimateError:
+            return None
+        return 2 * float(np.expm1(found.log_integral - self.grid.log_integral)), 2 * (found.se + self.grid.se)
+
+    @cached_property
+    def _states(self) -> Array:
+        low, high = self._count_ranges
+        return np.array(list(product(*map(np.arange, low, high + 1))))
 
     @cached_property
     def _model(self) -> Untouched:
@@ -160,7 +184,9 @@ class Referee:
         rounding = 1e-12 * (1 + abs(total))
         return self._reference(ENUMERATION, total, rounding, states[possible], np.exp(values[possible] - total))
 
-    def _by_quadrature(self, states: Array) -> Reference:
+    def _by_quadrature(self, log_density: LogDensity, starts: Array | None = None) -> Reference:
+        states = self._states
+
         def in_each_state(x: Array) -> Array:
             rows = np.empty((len(x), len(states), self.declared.size))
             rows[..., self._is_count] = states
@@ -169,14 +195,14 @@ class Referee:
 
         def by_state(x: Array) -> Array:
             chunks = np.array_split(x, 1 + len(x) * len(states) // 200_000)
-            return np.concatenate([self._log_density(in_each_state(chunk)) for chunk in chunks]).reshape(len(x), -1)
+            return np.concatenate([log_density(in_each_state(chunk)) for chunk in chunks]).reshape(len(x), -1)
 
         @np.errstate(all="ignore")
         def summed(x: Array) -> tuple[Array, None]:
             return np.logaddexp.reduce(by_state(x), axis=1), None
 
         target = Target(summed, np.array(self.declared.column_names)[~self._is_count].tolist())
-        integral, grid = quadrature.integrate(target, self._starts(target))
+        integral, grid = quadrature.integrate(target, self._starts(target) if starts is None else starts)
         rows, weights = in_each_state(grid.points), grid.weights
         if len(states) > 1:
             weights = (weights[:, None] * special.softmax(by_state(grid.points), axis=1)).ravel()
