@@ -16,13 +16,14 @@ from bayesproof.bridge.partition import MissedModeError, bridge_all_modes
 from bayesproof.bridge.target import Sample, Target
 from bayesproof.bridge.tempering import Populations, temper
 from bayesproof.errors import BadDrawsError, InputError, InvalidDensityError, MismatchError, UnreliableEstimateError
-from bayesproof.graph import coordinates, symmetry
+from bayesproof.graph import symmetry
 from bayesproof.graph.certificate import certify, certify_at, mismatch, watched, with_fallback
 from bayesproof.graph.density import Density
 from bayesproof.graph.draws import Trace
 from bayesproof.graph.faults import explain_impossible, invalid_terms
 from bayesproof.graph.nuts import Settings
 from bayesproof.graph.probes import from_prior
+from bayesproof.graph.scales import rescaled
 from bayesproof.inputs import Array
 from bayesproof.results import Evidence
 
@@ -164,7 +165,7 @@ def read_draws(plain: Density, trace: Trace, options: estimator.Options, rng: np
     rows = trace.values.reshape(-1, trace.values.shape[-1])
     # The classic proposals are for reproducing R, which works in the declared coordinates.
     if options.proposal == "auto" and len(rows):
-        density, points = smoothed(coordinates.rescaled(plain, rows), rows)
+        density, points = smoothed(rescaled(plain, rows), rows)
     else:
         density, points = plain, plain.from_model(rows)
     for free in density.free:

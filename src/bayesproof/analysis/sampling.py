@@ -23,6 +23,7 @@ from bayesproof.graph.density import Density
 from bayesproof.graph.draws import from_tree, statistic, to_tree
 from bayesproof.graph.faults import explain_impossible
 from bayesproof.graph.nuts import Settings, run_nuts
+from bayesproof.graph.scales import rescaled
 from bayesproof.graph.walls import inside_walls
 from bayesproof.inputs import Array
 
@@ -248,7 +249,8 @@ def _careful(settings: Settings) -> Settings:
 
 def _other_coordinates(plain: Density, run: Run) -> Iterator[tuple[Density, Settings]]:
     rows = run.density.to_model(run.draws.reshape(-1, run.draws.shape[-1]))
-    density, is_bad = coordinates.rescaled(plain, rows), bool(run.divergences > 2 or run.mixing_fault)
+    is_bad = bool(run.divergences > 2 or run.mixing_fault)
+    density = rescaled(plain, rows, is_bad)
     if density is not plain or is_bad:
         density = smoothed(density, rows, also_random=is_bad)[0]
         if density.changes != run.density.changes:

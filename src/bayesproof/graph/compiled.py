@@ -27,7 +27,7 @@ from pytensor.gradient import NullTypeGradError
 from pytensor.graph.basic import Variable
 from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS, compile_numba_function_src
 
-from bayesproof.graph.guards import guarded, within_bounds
+from bayesproof.graph.guards import guarded, with_absorbing_zeros, within_bounds
 from bayesproof.graph.interpret import checks_as_switches, substitute
 from bayesproof.graph.numba_cache import compiled_past_damage
 from bayesproof.graph.rewrites import Rewrite
@@ -75,15 +75,16 @@ _lock = threading.Lock()
 class Compiled:
     """Compiled code bound to one set of data."""
 
-    def __init__(self, structure: Structure, without: frozenset[Rewrite] = frozenset()) -> None:
-        key = structure.key, Rewrite.STABLE_LOGS in without
+    def __init__(self, structure: Structure, without: frozenset[Rewrite], zeros_absorb: bool = False) -> None:
+        key = structure.key, Rewrite.STABLE_LOGS in without, zeros_absorb
+        compile_anew = partial(_compile, structure, without, zeros_absorb)
         with _lock:
             if Rewrite.CACHE in without:
-                code = _compile(structure, without)
+                code = compile_anew()
             elif key in _cache:
                 code = _cache[key] = _cache.pop(key)
             else:
-                code = _cache[key] = compiled_past_damage(partial(_compile, structure, without))
+                code = _cache[key] = compiled_past_damage(compile_anew)
             if len(_cache) > CACHE_SIZE:
                 _cache.popitem(last=False)
         self.errors = code.errors
@@ -120,11 +121,13 @@ def _gradient(output: Variable, parameters: list[Variable]) -> Variable | None:
         return None
 
 
-def _compile(structure: Structure, without: frozenset[Rewrite]) -> _Code:
+def _compile(structure: Structure, without: frozenset[Rewrite], zeros_absorb: bool) -> _Code:
     output, parameters, slots = structure.rebuild()
     graphs = within_bounds(checks_as_switches([output]), parameters)
     output = rewrite_pregrad((graphs if Rewrite.STABLE_LOGS in without else stabilise(graphs))[0])
     gradient = _gradient(output, parameters)
+    if gradient is not None and zeros_absorb:
+        gradient = with_absorbing_zeros(gradient, output)
     ends = np.cumsum([prod(v.type.shape) for v in parameters])
     point = pt.tensor(shape=(int(ends[-1]),), dtype="float64")
     pieces = {}

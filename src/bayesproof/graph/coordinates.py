@@ -4,135 +4,18 @@ Each is a substitution into the declared density, with its Jacobian. Their setti
 density or from draws of it, never from a closed form.
 """
 
-from collections.abc import Iterator
-from itertools import chain, permutations
-
 import numpy as np
-import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import ancestors, toposort
-from pytensor.tensor.elemwise import DimShuffle
-from pytensor.tensor.subtensor import AdvancedSubtensor
 from scipy import optimize, special
 
 from bayesproof.bridge.ascent import laplace
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
-from bayesproof.graph.interpret import evaluate_rows, scalar_op, substitute
-from bayesproof.graph.stable import is_positive
 from bayesproof.graph.variables import Free, family, listed, parameters
 from bayesproof.inputs import Array
 
 MAX_WHITENED = 200
-# The positions of the location and the scale among the parameters, and the transform that keeps them so.
-_LOCATION_SCALE: dict[str, tuple[int | None, int, list[str]]] = {
-    "Normal": (0, 1, []),
-    "Cauchy": (0, 1, []),
-    "Laplace": (0, 1, []),
-    "Logistic": (0, 1, []),
-    "StudentT": (1, 2, []),
-    "LogNormal": (0, 1, ["log"]),
-    "ZeroSumNormal": (None, -2, ["zerosum"]),
-}
 _CONCENTRATIONS = {"Beta": 2, "Dirichlet": 1, "Gamma": 1, "InvGamma": 1}
-
-
-def _prior_scales(density: Density) -> Iterator[tuple[Free, Variable, Variable]]:
-    """Each effect whose prior has a random scale, with its location and that scale."""
-    declared = density.declared
-    for free in density.free:
-        location, scale, transforms = _LOCATION_SCALE.get(family(free.rv), (None, 0, ["none"]))
-        if free.transform_names != transforms:
-            continue
-        arguments = parameters(free.rv) or free.rv.owner.inputs
-        if declared.used_by(arguments[scale]) and set(declared.parents(free.rv)) <= set(density.free):
-            centre = pt.zeros(()) if location is None else arguments[location]
-            centre, width = declared.in_values([centre, arguments[scale]])
-            yield free, centre, width
-
-
-def _product_scales(density: Density) -> Iterator[tuple[Free, Variable, Variable]]:
-    """Each standard effect that is multiplied by one positive scale, with 0 and the inverse of that scale.
-
-    Where the data pin the product down, the effect lies on a thin, curved ridge.
-    """
-    declared = density.declared
-    effects = {
-        f.value: f for f in density.free if f.transform is None and not f.is_discrete and not declared.parents(f.rv)
-    }
-    values = {f.value for f in declared.free}
-    for node in toposort([declared.terms[name] for name in density.terms]):
-        if scalar_op(node.outputs[0]) is not ps.Mul or len(node.inputs) != 2:
-            continue
-        for effect, scale in permutations(node.inputs):
-            while effect.owner and isinstance(effect.owner.op, DimShuffle | AdvancedSubtensor):
-                effect = effect.owner.inputs[0]
-            if effect in effects and all(scale.type.broadcastable) and is_positive(scale):
-                used = values.intersection(ancestors([scale]))
-                if used and effect not in used and used <= {f.value for f in density.free}:
-                    yield effects.pop(effect), pt.zeros(()), 1 / scale.reshape(())
-
-
-def rescaled(density: Density, draws: Array) -> Density:
-    """Measure an effect in units of a scale, wherever the draws show that it follows that scale.
-
-    That non-centres an effect of which the data say little, and centres one of which they say much. `draws` are rows
-    of the model's unconstrained values.
-    """
-    declared = density.declared
-    found: list[tuple[Free, Variable, Variable]] = []
-    rows = declared.split(draws[:: max(1, len(draws) // 1000)])
-    for free, *graphs in chain(_prior_scales(density), _product_scales(density)) if density.may_change else ():
-        # The maps are composed in this order, so none may depend on a later one.
-        is_used = free.value in ancestors(graph for _, *earlier in found for graph in earlier)
-        if free.value not in density.parameters or is_used:
-            continue
-        centre, width = (graph + pt.zeros(free.value_shape) for graph in graphs)
-        with np.errstate(all="ignore"):
-            spread, size = evaluate_rows(
-                [pt.log(abs(free.value - centre) + 1e-300), pt.log(width)], declared.given, rows
-            )
-            size = size - size.mean(0)
-            follows = (spread * size).mean(0) > 0.4 * (size**2).mean(0)
-        # With a scale that hardly varies there is no funnel to remove.
-        follows &= size.std(0) > 0.3
-        if follows.any():
-            chosen = declared.new_input(follows)
-            current = {
-                f.value: value for f, value in zip(density.free, density.values, strict=True) if value is not f.value
-            }
-            centre, width = substitute([centre, width], current)
-            found.append((free, pt.switch(chosen, centre, 0.0), pt.switch(chosen, width, 1.0)))
-    if not found:
-        return density
-    new = {free.value: free.value.type() for free, _, _ in found}
-    old: dict[Variable, Variable] = {}
-    log_jacobian = pt.zeros(())
-    for free, centre, width in found:
-        centre, width = substitute([centre, width], old)
-        old[free.value] = centre + width * new[free.value]
-        log_jacobian += pt.log(width).sum()
-
-    def inverse(values: Array) -> Array:
-        result = values.copy()
-        graphs = [(free.value - centre) / width for free, centre, width in found]
-        for (free, _, _), array in zip(
-            found, evaluate_rows(graphs, declared.given, density.split(values)), strict=True
-        ):
-            result[:, density.slices[free]] = array.reshape(len(values), -1)
-        return result
-
-    names = listed(free for free, _, _ in found)
-    return density.changed(
-        new,
-        old,
-        log_jacobian,
-        inverse,
-        f"{names} was measured in units of its scale."
-        if len(found) == 1
-        else f"{names} were measured in units of their scales.",
-    )
 
 
 def sparse_variables(declared: Declared, also_random: bool = False) -> list[Free]:

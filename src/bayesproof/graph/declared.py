@@ -135,7 +135,8 @@ class Declared:
             values[original] = initial_value(self._copy[original], transforms[original], initval, state)
         for original in model.free_RVs:
             rv, value, transform = self._copy[original], values[original], transforms[original]
-            is_ours = transform is not None and model.rvs_to_transforms[original] is None
+            declared = model.rvs_to_transforms[original]
+            is_ours = transform is not declared and (declared is None or type(rv.type) is type(original.type))
             value_name = model.rvs_to_values[original].name + (f"_{transform.name}__" if is_ours else "")
             offset = sum(map(len, start))
             free.append(
@@ -157,7 +158,7 @@ class Declared:
     def _transform(self, original: Variable, state: Evaluation) -> Any:
         rv, declared = self._copy[original], self.model.rvs_to_transforms[original]
         if declared is None or type(rv.type) is type(original.type):
-            return sampled_transform(rv, declared)
+            return sampled_transform(rv if declared is None else original, declared)
         undimmed, own = Undimmed(declared, original, self.model.rvs_to_values[original]), own_transform(rv)
         if own is None or own.name != declared.name:
             return undimmed
@@ -213,18 +214,17 @@ class Declared:
     @cached_property
     def untouched_terms(self) -> dict[str, Variable]:
         """As `terms`, from the model's own `logp` and not from our copy of its graph."""
-        model, bindings, jacobians = self.model, {}, {}
-        for free in self.free:
-            rv, value = self._original[free.rv], free.value
-            if free.is_transform_ours:
-                jacobian = free.transform.log_jac_det(with_dims_of(free.rv, value), *free.rv.owner.inputs)
-                value, jacobians[free.name] = self.in_values([free.rv, jacobian])
-            bindings[model.rvs_to_values[rv]] = with_dims_of(model.rvs_to_values[rv], value)
+        if any(free.is_transform_ours for free in self.free):
+            natural = dict(zip(self.natural.values(), self._constrained, strict=True))
+            terms = dict(zip(self.term_names, substitute(list(self.natural_terms.values()), natural), strict=True))
+            for free in (f for f in self.free if f.transform is not None):
+                jacobian = free.transform.log_jac_det(with_dims_of(free.rv, free.value), *free.rv.owner.inputs)
+                terms[free.name] = terms[free.name].sum() + self.in_values([jacobian])[0].sum()
+            return terms
+        values = {self.model.rvs_to_values[self._original[f.rv]]: f.value for f in self.free}
         originals = [self._original[graph] for graph in (*(v.rv for v in self.variables), *self.potentials.values())]
-        terms = dict(
-            zip(self.term_names, as_tensors(substitute(model.logp(originals, sum=False), bindings)), strict=True)
-        )
-        return terms | {name: terms[name].sum() + jacobian.sum() for name, jacobian in jacobians.items()}
+        own = substitute(self.model.logp(originals, sum=False), {k: with_dims_of(k, v) for k, v in values.items()})
+        return dict(zip(self.term_names, as_tensors(own), strict=True))
 
     @cached_property
     def natural(self) -> dict[str, Variable]:

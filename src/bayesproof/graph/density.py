@@ -30,6 +30,7 @@ from bayesproof.graph.interpret import (
 from bayesproof.graph.reduction import reduced_term
 from bayesproof.graph.reference import total
 from bayesproof.graph.rewrites import Rewrite
+from bayesproof.graph.rounding import spread
 from bayesproof.graph.stable import stabilise
 from bayesproof.graph.structure import Structure
 from bayesproof.graph.variables import Free
@@ -210,12 +211,11 @@ class Density:
     def compiled(self) -> Compiled:
         # Compiled code does not check indices, and cannot pass a Python error on.
         evaluate([self.output], self.declared.given | self.split(self.start))
-        structure = partial(Structure, self.output, self.parameters, self.declared.given)
-        compiled = Compiled(structure(), self.without)
-        values, gradients = compiled(np.random.default_rng(0).normal(0, 0.3, (3, compiled.size)) + self.start)
-        if gradients is not None and np.isfinite(values).any() and np.isnan(gradients).any(1).all():
-            # A hyperparameter such as a skew of 0 can make 0 × inf in a branch that PyMC would have folded away.
-            return Compiled(structure(fold_scalars=True), self.without)
+        structure = Structure(self.output, self.parameters, self.declared.given)
+        compiled = Compiled(structure, self.without)
+        values, gradients = compiled(np.random.default_rng(0).normal(0, 0.3, (8, compiled.size)) + self.start)
+        if gradients is not None and np.isnan(gradients[np.isfinite(values)]).any():
+            return Compiled(structure, self.without, zeros_absorb=True)
         return compiled
 
     def evaluate(self, rows: Array) -> Array:
@@ -250,8 +250,10 @@ class Density:
         return Target(self.compiled, self.names, cost, rounding, thread_safe=True, rounding_by_formula=self._rounding)
 
     def _rounding(self, rows: Array) -> Array:
-        (sizes,) = evaluate_rows([self.output], self.declared.given, self.split(rows), Evaluation.magnitude)
-        return _ROUNDING * sizes
+        """Terms that cancel show in their sizes. A difference that has lost its digits shows only when it is shaken."""
+        (output,), given, values = stabilise([self.output]), self.declared.given, self.split(rows)
+        (sizes,) = evaluate_rows([output], given, values, Evaluation.magnitude)
+        return np.maximum(_ROUNDING * sizes, spread(output, given, values))
 
 
 def _cost(node: Apply, state: Evaluation) -> float:

@@ -28,9 +28,10 @@ def explain_impossible(declared: Declared) -> InputError | None:
             continue
         label = f"`{name}` ({family(rvs[name]) if name in rvs else 'Potential'})"
         nodes = list(toposort([term]))
-        for variable in (v for node in nodes for v in node.inputs if v in declared.given):
-            if not np.isfinite(declared.given[variable]).all():
-                return InputError(f"A parameter or predictor of {label} holds NaN or infinity.")
+        constants = [declared.given[v] for node in nodes for v in node.inputs if v in declared.given]
+        # An infinite bound is no fault, so an infinity is blamed only for a NaN.
+        if any(np.isnan(x).any() or (np.isinf(x).any() and np.isnan(value).any()) for x in constants):
+            return InputError(f"A parameter or predictor of {label} holds NaN or infinity.")
         for node in nodes:
             if isinstance(node.op, CheckParameterValue) and not all(state[v] for v in node.inputs[1:]):
                 return InputError(f"The parameters of {label} must satisfy {node.op.msg}, but do not.")

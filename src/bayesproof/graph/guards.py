@@ -2,9 +2,12 @@
 
 from collections import deque
 from collections.abc import Sequence
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
+import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import Op
@@ -13,7 +16,7 @@ from pytensor.link.numba.dispatch.basic import numba_funcify
 from pytensor.raise_op import Assert
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
-from bayesproof.graph.interpret import is_foreign, rewritten, substitute
+from bayesproof.graph.interpret import is_foreign, rewritten, scalar_op, substitute
 
 
 def within_bounds(outputs: Sequence[Variable], parameters: Sequence[Variable]) -> list[Variable]:
@@ -35,6 +38,20 @@ def within_bounds(outputs: Sequence[Variable], parameters: Sequence[Variable]) -
 def _value_ancestors(x: Variable) -> list[Variable]:
     shapes = [v for v in ancestors([x]) if v.owner and type(v.owner.op).__name__ in ("Shape", "Shape_i")]
     return list(ancestors([x], blockers=shapes))
+
+
+def with_absorbing_zeros(gradient: Variable, output: Variable) -> Variable:
+    """The gradient with 0 × inf taken as 0, as it is for a branch that is not taken or a state that is impossible."""
+    forward = set(ancestors([output]))
+
+    def absorbing(node: Apply) -> Variable | None:
+        kind, result = scalar_op(node.outputs[0]), node.outputs[0]
+        if kind not in (ps.Mul, ps.TrueDiv) or result in forward:
+            return None
+        factors = node.inputs[: 1 if kind is ps.TrueDiv else None]
+        return pt.switch(reduce(or_, (pt.eq(factor, 0) for factor in factors)), 0, result)
+
+    return rewritten([gradient], absorbing)[0]
 
 
 class _Guarded(Op):

@@ -6,6 +6,7 @@ once, goes through here instead. A failed parameter check gives -inf, as under `
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, reduce
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -138,7 +139,7 @@ class Evaluation:
     def _apply(self, node: Apply) -> None:
         values, flags = [self.values[v] for v in node.inputs], [v in self.batched for v in node.inputs]
         try:
-            results, batched = _batched(node, values, flags) if any(flags) else (self._compute(node, values), False)
+            results, batched = self._compute(node, values, flags)
         except (IndexError, ValueError) as error:
             if is_foreign(node.op) or isinstance(node.op, OpFromGraph):
                 raise
@@ -152,8 +153,23 @@ class Evaluation:
                 if batched:
                     self.batched.add(output)
 
-    def _compute(self, node: Apply, values: list[Any]) -> list[Any]:
-        return _plain(node, values)
+    def _compute(self, node: Apply, values: list[Any], flags: list[bool]) -> tuple[list[Any], bool]:
+        """The node's outputs, and whether they are batched."""
+        if not isinstance(node.op, OpFromGraph):
+            return _batched(node, values, flags) if any(flags) else (_plain(node, values), False)
+        inner = self._inside(node)
+        inner.values.update(zip(node.op.inner_inputs, values, strict=True))
+        inner.batched.update(compress(node.op.inner_inputs, flags))
+        results = [inner[v] for v in node.op.inner_outputs]
+        if not any(flags):
+            return results, False
+        count = len(values[flags.index(True)])
+        pairs = zip(node.op.inner_outputs, results, strict=True)
+        return [x if v in inner.batched else np.broadcast_to(x, (count, *np.shape(x))) for v, x in pairs], True
+
+    def _inside(self, node: Apply) -> "Evaluation":
+        """An empty evaluation for the node's inner graph."""
+        return Evaluation({})
 
     @np.errstate(invalid="ignore")
     def magnitude(self, variable: Variable) -> Array:
@@ -202,6 +218,7 @@ def evaluate_rows(
     given: Values,
     rows: Values,
     read: Callable[[Evaluation, Variable], Array] = Evaluation.__getitem__,
+    make: Callable[[Values, Values], Evaluation] = Evaluation,
 ) -> list[Array]:
     """The outputs for each entry of the first axis of `rows`, in bounded working memory."""
     count = len(next(iter(rows.values())))
@@ -210,7 +227,7 @@ def evaluate_rows(
     fixed = {v: value for v, value in first.values.items() if v not in first.batched}
     step = max(1, _ELEMENTS_AT_ONCE // max(1, sum(np.size(first.values[v]) for v in first.batched)))
     for start in range(0, count, step):
-        chunk = Evaluation(fixed, {v: array[start : start + step] for v, array in rows.items()})
+        chunk = make(fixed, {v: array[start : start + step] for v, array in rows.items()})
         for result, output in zip(results, outputs, strict=True):
             result[start : start + step] = read(chunk, output)
     return results
@@ -263,8 +280,6 @@ def _plain(node: Apply, values: list[Any]) -> list[Any]:
         return [np.asarray(values[0], node.outputs[0].dtype)]
     if isinstance(op, CheckParameterValue):
         return [values[0] if all(values[1:]) else np.full(np.shape(values[0]), -np.inf)]
-    if isinstance(op, OpFromGraph):
-        return evaluate(op.inner_outputs, dict(zip(op.inner_inputs, values, strict=True)))
     storage = {v: [value] for v, value in zip(node.inputs, values, strict=True)} | {v: [None] for v in node.outputs}
     op.make_thunk(node, storage, {v: [True] for v in storage}, [], impl="py")()
     return [storage[v][0] for v in node.outputs]
@@ -291,11 +306,6 @@ def _batched(node: Apply, values: list[Any], flags: list[bool]) -> tuple[list[An
     if isinstance(op, CheckParameterValue):
         holds = np.broadcast_to(reduce(np.logical_and, values[1:]), count)
         return [np.where(holds.reshape(-1, *[1] * node.outputs[0].type.ndim), values[0], -np.inf)], True
-    if isinstance(op, OpFromGraph):
-        pairs = list(zip(op.inner_inputs, values, flags, strict=True))
-        inner = Evaluation({v: x for v, x, flag in pairs if not flag}, {v: x for v, x, flag in pairs if flag})
-        results = [(inner[v], v in inner.batched) for v in op.inner_outputs]
-        return [x if flag else np.broadcast_to(x, (count, *np.shape(x))) for x, flag in results], True
     if count > 8 and (vectorised := _vectorised(node, values, flags)) is not None:
         return vectorised, True
     rows = [_plain(node, [x[i] if flag else x for x, flag in zip(values, flags, strict=True)]) for i in range(count)]

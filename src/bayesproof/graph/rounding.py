@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
-from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Variable
 
-from bayesproof.graph.interpret import Evaluation, Values, scalar_op
+from bayesproof.graph.interpret import Evaluation, Values, evaluate_rows, scalar_op
 from bayesproof.inputs import Array
 
 _UNITS_IN_THE_LAST_PLACE = 4
@@ -41,44 +40,46 @@ class Doubt:
 
 def doubt(graph: Variable, given: Values, point: Values) -> Doubt:
     """Of a scalar graph, at one `point`."""
-    rng = np.random.default_rng(0)
+    rng, row = np.random.default_rng(0), {v: np.asarray(value)[None] for v, value in point.items()}
     # All one way too, as a value that has rounded onto a bound leaves it only if no other crosses its own.
     ranges = [(1, 1), (-1, -1), *[(-1, 1)] * _RANDOM_TRIALS]
-    trials = [_Shaken(given, point, partial(rng.uniform, *ends)) for ends in ranges]
-    return Doubt(np.array([trial[graph] for trial in trials]), any(trial.is_extreme for trial in trials))
+    trials = [_Shaken(given, row, partial(rng.uniform, *ends), []) for ends in ranges]
+    return Doubt(np.ravel([trial[graph] for trial in trials]), any(trial.extremes for trial in trials))
+
+
+@np.errstate(invalid="ignore")
+def spread(graph: Variable, given: Values, rows: Values) -> Array:
+    """For each row, about how large the rounding error of a scalar graph is."""
+    shaken = partial(_Shaken, signs=partial(np.random.default_rng(0).uniform, -1, 1), extremes=[])
+    trials = [evaluate_rows([graph], given, rows, make=shaken)[0] for _ in range(3)]
+    return np.ptp(trials, axis=0) / _UNITS_IN_THE_LAST_PLACE
 
 
 class _Shaken(Evaluation):
-    def __init__(self, given: Values, point: Values, signs: Callable[..., Any]) -> None:
-        self._signs, self.is_extreme = signs, False
-        super().__init__({**given, **{v: self._shake(value) for v, value in point.items()}})
-        self._varying = set(point)
+    """Adds an error to all that is computed from the `rows`, and lists the steps that near overflow or underflow."""
 
-    def _shake(self, value: Any) -> Any:
-        if not isinstance(value, np.ndarray | np.floating) or value.dtype.kind != "f":
+    def __init__(self, given: Values, rows: Values, signs: Callable[..., Any], extremes: list[Apply]) -> None:
+        self._signs, self.extremes = signs, extremes
+        super().__init__(given, {v: self._shake(value) for v, value in rows.items()})
+
+    def _shake(self, value: Array) -> Array:
+        if value.dtype.kind != "f":
             return value
         error = _UNITS_IN_THE_LAST_PLACE * np.finfo(value.dtype).eps * self._signs(value.shape)
         return np.asarray(value * (1 + error), value.dtype)
 
-    def _compute(self, node: Apply, values: list[Any]) -> list[Any]:
-        varies = not self._varying.isdisjoint(node.inputs)
-        if varies:
-            self._varying.update(node.outputs)
-        if isinstance(node.op, OpFromGraph):
-            inner = _Shaken(dict(zip(node.op.inner_inputs, values, strict=True)), {}, self._signs)
-            inner._varying = {
-                v for v, outer in zip(node.op.inner_inputs, node.inputs, strict=True) if outer in self._varying
-            }
-            results = [inner[output] for output in node.op.inner_outputs]
-            self.is_extreme |= inner.is_extreme
-            return results
-        results, kind = super()._compute(node, values), scalar_op(node.outputs[0])
+    def _inside(self, node: Apply) -> Evaluation:
+        return _Shaken({}, {}, self._signs, self.extremes)
+
+    def _compute(self, node: Apply, values: list[Any], flags: list[bool]) -> tuple[list[Any], bool]:
+        results, varies = super()._compute(node, values, flags)
+        kind = scalar_op(node.outputs[0])
         if kind is None or kind in _EXACT:
-            return results
-        if varies and node.outputs[0].dtype.startswith("float"):
-            self.is_extreme |= _is_extreme(kind, values, results[0])
+            return results, varies
+        if varies and node.outputs[0].dtype.startswith("float") and _is_extreme(kind, values, results[0]):
+            self.extremes.append(node)
         # Constants are rounded alike on both sides, unless they are in single precision.
-        return [self._shake(result) if varies or result.dtype.itemsize < 8 else result for result in results]
+        return [self._shake(x) if varies or x.dtype.itemsize < 8 else x for x in results], varies
 
 
 def _is_extreme(kind: type, inputs: list[Array], result: Array) -> bool:

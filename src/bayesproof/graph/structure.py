@@ -27,10 +27,7 @@ _TAKE_ANY_ARRAY = (Elemwise, Blockwise, Dot, AdvancedSubtensor, AdvancedIncSubte
 
 
 class Structure:
-    def __init__(
-        self, output: Variable, parameters: Sequence[Variable], given: Values, fold_scalars: bool = False
-    ) -> None:
-        self._fold_scalars = fold_scalars
+    def __init__(self, output: Variable, parameters: Sequence[Variable], given: Values) -> None:
         self.parameters, self._output = list(parameters), output
         self.arrays: list[Array] = []
         self._slots: list[Variable] = []
@@ -54,7 +51,6 @@ class Structure:
     def _stand_in(self, variable: Variable, consumer: Apply, is_data: bool) -> Hashable:
         """Make a slot or a literal for a constant, and return what the key needs to know of it."""
         value: Any = self._constants[variable]
-        is_data = is_data and not self._fold_scalars
         is_length = isinstance(consumer.op, Alloc) and variable is not consumer.inputs[0] and value != 1
         if isinstance(variable.type, pt.TensorType) and (is_data or is_length or value.size > 1):
             # Other integers are shapes and axes, which the compiler must see.

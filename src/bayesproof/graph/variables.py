@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,20 +10,24 @@ import pytensor.tensor as pt
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.distributions.distribution import SymbolicRandomVariable, support_point
 from pymc.distributions.simulator import SimulatorRV
-from pymc.distributions.transforms import _default_transform, logodds
+from pymc.distributions.transforms import Interval, _default_transform, logodds
+from pymc.logprob.transforms import IntervalTransform
 from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
 from bayesproof.graph.dims import as_tensors, with_dims_of
-from bayesproof.graph.interpret import Evaluation
+from bayesproof.graph.interpret import Evaluation, evaluate
 from bayesproof.inputs import Array
 
 
 def is_random(node: Apply | None) -> bool:
     if node is None:
         return False
-    return isinstance(node.op, SymbolicRandomVariable) or any(isinstance(v.type, RandomType) for v in node.inputs)
+    takes_generator = any(isinstance(v.type, RandomType) for v in node.inputs)
+    gives_values = not all(isinstance(v.type, RandomType) for v in node.outputs)
+    return isinstance(node.op, SymbolicRandomVariable) or (takes_generator and gives_values)
 
 
 def parameters(rv: Variable) -> list[Variable]:
@@ -50,12 +55,27 @@ def own_transform(rv: Variable) -> Any:
 
 
 def sampled_transform(rv: Variable, declared: Any) -> Any:
-    """The declared transform, or the variable's own where it has none and cannot do without.
+    """The declared transform, unless the variable cannot be sampled under it."""
+    if declared is None:
+        # A simplex, say, has no volume among all vectors.
+        needs_one = family(rv) == "LogitNormal" or bool(getattr(rv.owner.op, "ndim_supp", None))
+        return own_transform(rv) if needs_one else None
+    if isinstance(declared, IntervalTransform):
+        ends = declared.args_fn(*rv.owner.inputs)
+        given = [pt.as_tensor(end) for end in ends if end is not None]
+        if len(given) == 1 and _is_partly_infinite(given[0]):
+            # PyMC allows for an infinite end only where both ends are given.
+            return Interval(bounds_fn=partial(_both_ends, declared))
+    return declared
 
-    A simplex, say, has no volume among all vectors.
-    """
-    needs_one = family(rv) == "LogitNormal" or bool(getattr(rv.owner.op, "ndim_supp", None))
-    return own_transform(rv) if declared is None and needs_one else declared
+
+def _is_partly_infinite(end: Variable) -> bool:
+    return not any(is_random(v.owner) for v in ancestors([end])) and np.isinf(evaluate([end], {})[0]).any()
+
+
+def _both_ends(transform: IntervalTransform, *inputs: Variable) -> tuple[Any, Any]:
+    low, high = transform.args_fn(*inputs)
+    return -np.inf if low is None else low, np.inf if high is None else high
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +90,7 @@ class Free:
     shape: tuple[int, ...]
     value_shape: tuple[int, ...]
     columns: slice
-    #: The model gives it no transform, so that PyMC's own log density has no Jacobian for ours.
+    #: Its transform is not the model's, so its value is not that of PyMC's own log density.
     is_transform_ours: bool = False
 
     @property

@@ -1,0 +1,164 @@
+"""Measure an effect in units of the scale that it follows, so that it has no funnel.
+
+An effect x with location c and scale w becomes (x − c) / w', where w' = w / √(1 + (w / limit)²). That non-centres it
+where its scale is small, and leaves it centred where the scale is so large that the data decide. With w alone, the
+funnel would only move to the other end.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import chain, permutations
+
+import numpy as np
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.subtensor import AdvancedSubtensor
+
+from bayesproof.graph.density import Density
+from bayesproof.graph.interpret import evaluate_rows, scalar_op, substitute
+from bayesproof.graph.stable import is_positive
+from bayesproof.graph.variables import Free, family, listed, parameters
+from bayesproof.inputs import Array
+
+# The positions of the location and the scale among the parameters, and the transform that keeps them so.
+_LOCATION_SCALE: dict[str, tuple[int | None, int, list[str]]] = {
+    "Normal": (0, 1, []),
+    "Cauchy": (0, 1, []),
+    "Laplace": (0, 1, []),
+    "Logistic": (0, 1, []),
+    "StudentT": (1, 2, []),
+    "LogNormal": (0, 1, ["log"]),
+    "ZeroSumNormal": (None, -2, ["zerosum"]),
+}
+_ROWS = 1000
+#: With a log scale that varies less than this there is no funnel to remove.
+_LEAST_VARIATION = 0.3
+#: The limits that are tried, in standard deviations of the log scale from its mean.
+_LIMITS = np.arange(-3.0, 4)
+#: Nats by which a limit must fit the slopes better than none.
+_LEAST_GAIN = 3
+
+
+@dataclass(frozen=True, eq=False)
+class _Effect:
+    free: Free
+    centre: Variable
+    width: Variable
+    #: The elements that are rescaled, and 1 / limit for each.
+    chosen: Array
+    saturation: Array | float = 0.0
+
+
+def _by_prior(density: Density) -> Iterator[_Effect]:
+    """Each effect whose prior has a random scale."""
+    declared = density.declared
+    for free in density.free:
+        location, scale, transforms = _LOCATION_SCALE.get(family(free.rv), (None, 0, ["none"]))
+        chosen = np.ones(free.value_shape, bool)
+        if free.transform_names == [*transforms, "ordered"] and not free.transforms[-1].positive:
+            # The others are logs of gaps, which a scale only shifts.
+            chosen[..., 1:] = False
+        elif free.transform_names != transforms:
+            continue
+        arguments = parameters(free.rv) or free.rv.owner.inputs
+        if declared.used_by(arguments[scale]) and set(declared.parents(free.rv)) <= set(density.free):
+            centre = pt.zeros(()) if location is None else arguments[location]
+            centre, width = declared.in_values([centre, arguments[scale]])
+            yield _Effect(free, centre, width, chosen)
+
+
+def _by_product(density: Density) -> Iterator[_Effect]:
+    """Each standard effect that is multiplied by one positive scale s. If the data pin that down, it follows 1 / s."""
+    declared = density.declared
+    effects = {f.value: f for f in density.free if not (f.transform or f.is_discrete or declared.parents(f.rv))}
+    values = {f.value for f in declared.free}
+    for node in toposort([declared.terms[name] for name in density.terms]):
+        if scalar_op(node.outputs[0]) is not ps.Mul or len(node.inputs) != 2:
+            continue
+        for effect, scale in permutations(node.inputs):
+            while effect.owner and isinstance(effect.owner.op, DimShuffle | AdvancedSubtensor):
+                effect = effect.owner.inputs[0]
+            if effect in effects and all(scale.type.broadcastable) and is_positive(scale):
+                used = values.intersection(ancestors([scale]))
+                if used and effect not in used and used <= {f.value for f in density.free}:
+                    free = effects.pop(effect)
+                    yield _Effect(free, pt.zeros(()), 1 / scale.reshape(()), np.ones(free.value_shape, bool))
+
+
+@np.errstate(all="ignore")
+def rescaled(density: Density, draws: Array, is_troubled: bool = False) -> Density:
+    """Rescale the effects that follow their scale in these rows of the model's unconstrained values.
+
+    Draws that were made with trouble may not show that, so all whose scale varies are then taken.
+    """
+    declared, draws = density.declared, draws[:: max(1, len(draws) // _ROWS)]
+    effects: list[_Effect] = []
+    log_widths = []
+    for effect in chain(_by_prior(density), _by_product(density)) if density.may_change else ():
+        value, shape = effect.free.value, effect.free.value_shape
+        # The maps are composed in this order, so none may depend on a later one.
+        is_used = value in ancestors(graph for earlier in effects for graph in (earlier.centre, earlier.width))
+        if value not in density.parameters or is_used:
+            continue
+        graphs = [pt.log(abs(value - effect.centre) + 1e-300), pt.log(effect.width) + pt.zeros(shape)]
+        spread, size = evaluate_rows(graphs, declared.given, declared.split(draws))
+        follows = (spread * (size - size.mean(0))).mean(0) > 0.4 * size.var(0)
+        chosen = effect.chosen & (follows | is_troubled) & (size.std(0) > _LEAST_VARIATION)
+        if chosen.any():
+            effects.append(replace(effect, chosen=chosen))
+            log_widths.append(size)
+    if not effects:
+        return density
+    # First with no limits, to see the slopes through the same compiled code.
+    unlimited = _in_units(density, effects)
+    slopes = unlimited.compiled(unlimited.from_model(draws))[1]
+    if slopes is None:
+        return unlimited
+    limited = [
+        replace(effect, saturation=_saturation(size, slopes[:, density.slices[effect.free]].reshape(size.shape)))
+        for effect, size in zip(effects, log_widths, strict=True)
+    ]
+    return _in_units(density, limited)
+
+
+def _saturation(log_widths: Array, slopes: Array) -> Array:
+    """1 / limit for each element. A slope's mean square is the curvature, which grows as 1 + (w / limit)²."""
+    sizes, mean, sd = np.nan_to_num(np.abs(slopes), posinf=0), log_widths.mean(0), log_widths.std(0)
+
+    def fit(log_limit: Array | float) -> Array:
+        # By Laplace's likelihood, which a few wild slopes do not sway.
+        log_growth = np.logaddexp(0, 2 * (log_widths - log_limit)) / 2
+        return -log_growth.sum(0) - len(sizes) * np.log((sizes * np.exp(-log_growth)).mean(0))
+
+    gains = np.nan_to_num([fit(mean + limit * sd) - fit(np.inf) for limit in _LIMITS], nan=0)
+    return np.where(gains.max(0) > _LEAST_GAIN, np.exp(-mean - _LIMITS[gains.argmax(0)] * sd), 0.0)
+
+
+def _in_units(density: Density, effects: list[_Effect]) -> Density:
+    declared = density.declared
+    current = {f.value: value for f, value in zip(density.free, density.values, strict=True) if value is not f.value}
+    new = {effect.free.value: effect.free.value.type() for effect in effects}
+    old: dict[Variable, Variable] = {}
+    standardised, log_jacobian = [], pt.zeros(())
+    for effect in effects:
+        value, chosen = effect.free.value, declared.new_input(effect.chosen)
+        centre, width = substitute([effect.centre, effect.width], current)
+        saturation = declared.new_input(effect.saturation * np.ones(effect.free.value_shape))
+        centre = pt.switch(chosen, centre, 0.0)
+        width = pt.switch(chosen, width / pt.sqrt(1 + (saturation * width) ** 2), 1.0)
+        standardised.append((value - centre) / width)
+        centre, width = substitute([centre, width], old)
+        old[value] = centre + width * new[value]
+        log_jacobian += pt.log(width).sum()
+
+    def inverse(values: Array) -> Array:
+        result, arrays = values.copy(), evaluate_rows(standardised, declared.given, density.split(values))
+        for effect, array in zip(effects, arrays, strict=True):
+            result[:, density.slices[effect.free]] = array.reshape(len(values), -1)
+        return result
+
+    note = f"Coordinates in units of their scales were used for {listed(effect.free for effect in effects)}."
+    return density.changed(new, old, log_jacobian, inverse, note)

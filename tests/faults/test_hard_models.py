@@ -1,0 +1,144 @@
+"""Ordinary models that once hung, crashed or were refused."""
+
+import numpy as np
+import pymc as pm
+import pymc.dims as pmd
+import pytest
+from pymc.distributions import transforms
+from scipy import integrate, special, stats
+
+import bayesproof as bp
+from bayesproof import bridge, models
+from bayesproof.graph import compiled, numba_cache
+from tests.helpers import Y, assert_evidence, basic, model_of
+
+
+def log_quad(function, low, high, **options):
+    return np.log(integrate.quad(function, low, high, epsabs=0, limit=200, **options)[0])
+
+
+def log_jzs(t, n):
+    """Rouder et al. (2009), equation 1, on the scale of log g."""
+
+    def joint(log_g):
+        shrink = 1 + n * np.exp(log_g)
+        ratio = (1 + t**2 / (shrink * (n - 1))) / (1 + t**2 / (n - 1))
+        return shrink**-0.5 * ratio ** (-n / 2) * stats.invgamma.pdf(np.exp(log_g), 0.5, scale=0.25) * np.exp(log_g)
+
+    return log_quad(joint, -10, 60, points=[0, 2 * np.log(t)])
+
+
+@pytest.mark.parametrize("t", [30, 3000])
+def test_a_huge_effect_in_three_observations(t):
+    comparison = bp.compare(models.t_test_from_statistic(t, 3), random_seed=0)
+    error = comparison.log_bayes_factor("alternative", "null") - log_jzs(t, 3)
+    assert abs(error) < 4 * comparison.log_bayes_factor_se("alternative", "null")
+
+
+def test_ordered_effects_with_a_random_mean_and_scale():
+    def declare():
+        mu = pm.Normal("mu", pm.Normal("a"), pm.HalfNormal("s"), shape=3, transform=transforms.ordered)
+        pm.Normal("y", mu, 1, observed=Y)
+
+    for seed in range(3):
+        assert_evidence(bp.evidence(model_of(declare), random_seed=seed), -4.3064, truth_error=2e-3)
+
+
+def test_bounds_that_are_infinite_for_some_elements():
+    upper = np.array([1, np.inf, np.inf])
+    prior = model_of(lambda: pm.Normal("y", pm.TruncatedNormal("mu", 0, 1, upper=upper), 1, observed=Y))
+    truth = stats.norm.logpdf(Y, 0, 2**0.5).sum() + stats.norm.logcdf(1, Y[0] / 2, 0.5**0.5) - stats.norm.logcdf(1)
+    assert_evidence(bp.evidence(prior, random_seed=0), truth)
+    both = model_of(lambda: pm.Normal("y", pm.TruncatedNormal("mu", 0, 1, lower=-40, upper=upper), 1, observed=Y))
+    assert_evidence(bp.evidence(both, random_seed=0), truth)
+    data = model_of(lambda: pm.TruncatedNormal("y", pm.Normal("mu"), 1, upper=upper, observed=Y))
+    truth = log_quad(lambda mu: stats.norm.pdf(mu) * stats.norm.pdf(Y, mu).prod() / stats.norm.cdf(1 - mu), -9, 9)
+    assert_evidence(bp.evidence(data, random_seed=0), truth)
+
+
+def on_rows(values):
+    return pmd.as_xtensor(np.asarray(values), dims=["row"])
+
+
+def zero_sum():
+    pmd.Normal("y", pmd.ZeroSumNormal("x", 2, core_dims="row"), 1, observed=on_rows(Y))
+    return stats.multivariate_normal.logpdf(Y, cov=np.eye(3) + 4 * (np.eye(3) - 1 / 3))
+
+
+def correlations():
+    pmd.LKJCorr("r", eta=2, core_dims=("row", "column"))
+    return 0.0
+
+
+def centred_effects():
+    effects = pmd.Normal("effects", pmd.Normal("mu", 0, 5), pmd.HalfCauchy("tau", 5), dims="row")
+    pmd.Normal("y", effects, 1, observed=on_rows(Y))
+
+    def joint(tau):
+        return stats.halfcauchy.pdf(tau, 0, 5) * stats.multivariate_normal.pdf(Y, cov=25 + (1 + tau**2) * np.eye(3))
+
+    return log_quad(joint, 0, 500, points=[1, 10])
+
+
+def transposed():
+    means = pmd.as_xtensor(np.arange(9.0).reshape(3, 3), dims=["row", "column"])
+    x = pmd.Laplace("x", means, 1, dims=("column", "row"))
+    pmd.Normal("y", x.isel(column=1), 1, observed=on_rows(Y))
+    each = zip(Y, (1, 4, 7), strict=True)
+    return sum(
+        log_quad(lambda x, y=y, m=m: stats.laplace.pdf(x, m) * stats.norm.pdf(y, x), -20, 20, points=[m])
+        for y, m in each
+    )
+
+
+def bounded():
+    pmd.Normal("y", pmd.Uniform("x", -1, 2), 1, observed=on_rows(Y))
+    return log_quad(lambda x: stats.norm.pdf(Y, x).prod() / 3, -1, 2)
+
+
+@pytest.mark.parametrize("declare", [zero_sum, correlations, centred_effects, transposed, bounded])
+def test_named_dimensions_are_read_as_plain_ones(declare):
+    with pm.Model(coords={"row": range(3), "column": range(3)}) as model:
+        truth = declare()
+    evidence = bp.evidence(model, random_seed=0)
+    assert_evidence(evidence, truth)
+    assert "log_prior_mass" not in evidence.diagnostics
+
+
+def test_named_dimensions_have_their_closed_forms():
+    def declare():
+        pmd.Bernoulli("y", pmd.Beta("p", 2, 3), observed=on_rows([1, 0, 1]))
+
+    solution = bp.exact(model_of(declare, coords={"row": range(3)}))
+    assert solution.log_evidence == pytest.approx(special.betaln(4, 4) - special.betaln(2, 3))
+
+
+def test_a_far_mode_is_found_or_the_search_is_owned_up_to():
+    def log_density(x):
+        return np.logaddexp(-0.5 * ((x - 10) ** 2).sum(), -0.5 * ((x + 10) ** 2).sum()) - len(x) / 2 * np.log(2 * np.pi)
+
+    rng = np.random.default_rng(0)
+    found = bridge.estimate(log_density, 10 + rng.normal(size=(4, 1000, 40)), vectorized=False, random_seed=0)
+    assert_evidence(found, np.log(2))
+    unsearched = bridge.estimate(log_density, 10 + rng.normal(size=(4, 1000, 700)), vectorized=False, random_seed=0)
+    assert any("No search" in note for note in unsearched.notes)
+
+
+def test_target_accept_is_honoured_beside_a_discrete_variable():
+    model = basic(prior=lambda: pm.Normal("mu") + pm.Bernoulli("z", 0.5))
+    idata = bp.sample(model, chains=2, draws=500, target_accept=0.99, random_seed=0, progressbar=False)
+    assert idata["sample_stats"]["acceptance_rate"].mean() > 0.97
+
+
+def test_a_file_of_the_disk_cache_that_was_cut_short_is_compiled_anew(tmp_path, monkeypatch):
+    monkeypatch.setattr("pytensor.link.numba.cache.NUMBA_CACHE_PATH", tmp_path)
+    monkeypatch.setattr(numba_cache, "NUMBA_CACHE_PATH", tmp_path)
+    results = []
+    for _ in range(2):
+        monkeypatch.setattr(compiled, "_cache", type(compiled._cache)())
+        results.append(bp.evidence(basic(), method="bridge", random_seed=0).log_evidence)
+        files = list(tmp_path.glob("*.nb[ic]"))
+        assert files
+        for file in files[::2]:
+            file.write_bytes(file.read_bytes()[:-9])
+    assert results[0] == results[1]
