@@ -1,6 +1,6 @@
 """The case that belongs to a seed: a model, a call on it, and what the call should give."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -16,7 +16,28 @@ _ATTEMPTS = 500
 # Sufficient statistics start at 256 rows, and a flag for each of 11 rows is more states than are summed jointly.
 _FEW_ROWS = (1, 2, 3, 3, 4, 5, 6, 6, 8, 10, 11, 12, 20, 40)
 _MANY_ROWS = (255, 256, 256, 257, 300)
-_WITH_MANY_ROWS = {"successes": 1.5, "counts": 1.5, "categories": 1, "loose": 2.5, "zeros": 2, "plain": 1.5}
+
+
+@dataclass(frozen=True)
+class Theme:
+    """What a model is mostly about. It weights the grammar's choices, and rules none out."""
+
+    rows: tuple = _FEW_ROWS
+    budgets: tuple = (0, 0, 1, 1, 2, 2, 2, 2, 3, 3, 3, 4, 4, 5, 6, 11)
+    emphasis: dict = field(default_factory=dict)
+
+
+_MUCH_DATA = Theme(
+    _MANY_ROWS,
+    (1, 1, 2, 2, 3),
+    {"successes": 2.5, "counts": 1, "categories": 1, "loose": 3.5, "zeros": 3, "plain": 1.5},
+)
+_LATENT_STATES = Theme(budgets=(0, 0, 0, 1), emphasis={"gate": 5, "switch": 3, "both": 2, "categories": 0.1})
+_NOISE = Theme(
+    rows=(3, 4, 6, 10, 20),
+    budgets=(1, 2, 3),
+    emphasis={"measurements": 10, "about_the_noise": 10, "expression": 3, "known": 8, "arithmetic": 6, "magnitude": 6},
+)
 
 
 @dataclass(frozen=True)
@@ -65,14 +86,14 @@ def _unit(rng):
 def draft(seed, attempt, emphasis=(), least_budget=0):
     """A writer that holds a model small enough for the oracle."""
     rng, style = np.random.default_rng([seed, attempt]).spawn(2)
-    # Drafts with much data are the likeliest to be redrawn, so that choice is the seed's and not the attempt's.
-    has_many_rows = np.random.default_rng([seed, 0, 1]).random() < 0.25
-    rows = rng.choice(_MANY_ROWS if has_many_rows else _FEW_ROWS)
-    budget = rng.choice((1, 1, 2, 2, 3) if has_many_rows else (0, 0, 1, 1, 2, 2, 2, 2, 3, 3, 3, 4, 4, 5, 6, 11))
+    # Some themes are redrawn more often than others, so the choice is the seed's and not the attempt's.
+    themes = [_MUCH_DATA, _LATENT_STATES, _NOISE, Theme()]
+    shares = [0.25, 0, 0, 0.75] if emphasis else [0.25, 0.18, 0.14, 0.43]
+    theme = np.random.default_rng([seed, 0, 1]).choice(themes, p=shares)
+    rows = int(rng.choice(theme.rows))
+    budget = int(rng.choice(theme.budgets))
     levels = (2, 3, 3, 4) if budget < 10 else (9, 10, 11)
-    # With much data, what matters is the families that have sufficient statistics, and the edges of those.
-    emphasis = dict(_WITH_MANY_ROWS if has_many_rows else {}, **dict(emphasis))
-    writer = Writer(rng, style, int(rows), int(max(budget, least_budget)), emphasis, levels)
+    writer = Writer(rng, style, rows, max(budget, least_budget), theme.emphasis | dict(emphasis), levels)
     observe(writer, depth=writer.pick(1, 2, 2, 3))
     writer.program.unit = _unit(rng)
     return writer

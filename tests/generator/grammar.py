@@ -210,11 +210,11 @@ class Writer:
             return self.variable(sort, power)
         return self.pick(*known) if known and self.rng.random() < 0.25 else self.constant(sort, power)
 
-    def indicator(self, varies, depth=1):
+    def indicator(self, varies, depth=1, must_vary=False):
         """An expression that is zero or one."""
         rows = self.program.rows
         form = self.choose(
-            flag=3,
+            flag=3 * (not must_vary),
             row_flags=3 * (varies and rows <= 12),
             group_flags=2 * varies,
             both=4 * (depth > 0),
@@ -223,7 +223,7 @@ class Writer:
         )
         if form == "both":
             first = self.indicator(varies and self.rng.random() < 0.4, 0)
-            second = self.indicator(varies, 0)
+            second = self.indicator(varies, 0, must_vary=varies)
             return self.pick(f"({first} * {second})", f"({first} * {second})", f"({first} * (1 - {second}))")
         if form == "change_point":
             change = self.declare(Prior("DiscreteUniform", {"lower": "1", "upper": str(rows - 1)}))
@@ -264,7 +264,7 @@ class Writer:
             leaf=1.5,
             arithmetic=7,
             switch=0.8,
-            gate=1.3,
+            gate=1.8,
             indexed=2.5 * has_room,
             chosen=0.5 * has_room,
             named=0.4 * varies,
@@ -395,9 +395,9 @@ class Writer:
                 signed = part("real", 0)
                 match self.choose(alone=1, times=3, over=1):
                     case "times":
-                        signed = self.product(part("positive", 0), signed)
+                        signed = self.product(self.variable("positive", 0), signed)
                     case "over":
-                        signed = self.ratio(signed, part("positive", 0))
+                        signed = self.ratio(signed, self.variable("positive", 0))
                 square = self.spell(f"({signed} ** 2)", f"({signed} ** 2)", f"({signed} * {signed})")
                 return self.sized(self.pick(square, square, f"pm.math.abs({signed})"), power)
             case "product":

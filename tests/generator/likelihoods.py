@@ -55,7 +55,7 @@ class Observer:
     def measurements(self):
         writer = self.writer
         # A model may be about the noise, and then that is what gets the parameters.
-        if self.rng.random() < 0.35:
+        if writer.choose(about_the_centre=3, about_the_noise=2) == "about_the_noise":
             scale, scales = self.slot("positive", 1)
             centre, centres = self.slot("real", 1, is_main=False)
         else:

@@ -134,7 +134,7 @@ class Oracle:
         if supports := self._supports():
             return self._enumerated(supports)
         dimension = max(len(self.free), 1)
-        size = effort * (256 if self.program.rows > 100 else 512 if dimension < 4 else 1024)
+        size = effort * (512 if self.program.rows > 100 else 1024)
         estimate = log_mean(lambda scores: self._log_product(self.values_at(scores)), dimension, rng, size)
         is_cut = any(variable.bounds or variable.transform == "ordered" for variable in self.program.variables)
         if is_cut or self.tilts or self.restriction.orders:
