@@ -3,6 +3,7 @@ import pymc as pm
 import pymc.dims as pmd
 import pytensor.tensor as pt
 import pytest
+from pytensor.graph import Apply, Op
 from scipy import stats
 
 import bayesproof as bp
@@ -26,6 +27,10 @@ def kernel(y, mu, sd=1.0):
 
 def normal(y, mu, sd=1.0):
     return kernel(y, mu, sd) - C
+
+
+def nearly_normal(y, mu):
+    return normal(y, mu) + 1e-5
 
 
 def poisson(y, rate):
@@ -85,25 +90,41 @@ def summed(logp):
 
 
 def chained(logp):
-    return custom(lambda y, t: logp(y[0], 0) + logp(y[1:], t * y[:-1] / 2).sum(), MANY[:200])
+    return custom(lambda y, t: logp(y[0], 0) + logp(y[1:], t * y[:-1] / 2).sum(), MANY[:1200])
 
 
 def in_units(unit):
     return lambda logp: custom(lambda y, t: logp(y, 1200 * unit * t, 90 * unit), np.r_[1200, 1100, 1300, 1250] * unit)
 
 
+class BlackBox(Op):
+    def __init__(self, function):
+        self.function = function
+
+    def make_node(self, y, t):
+        return Apply(self, [y, t], [y.type()])
+
+    def perform(self, node, inputs, outputs):
+        outputs[0][0] = self.function(*inputs)
+
+
+def in_a_black_box(logp):
+    return custom(BlackBox(logp), MANY[:1200])
+
+
 def on_many(logp):
     return custom(logp, MANY)
 
 
-SPELLINGS = [with_dims, with_dist, mixed, censored, truncated, summed, chained, *map(in_units, (1e-9, 1, 1e9)), on_many]
+SPELLINGS = [with_dims, with_dist, mixed, censored, truncated, summed, chained, in_a_black_box, on_many]
+SPELLINGS += map(in_units, (1e-9, 1, 1e9))
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_a_normal_passes_only_with_its_constant(spelling):
     check(spelling(normal))
     with pytest.raises(bp.UnsupportedModelError, match=r'`y`.*potentials=\{"y": "likelihood"\}'):
-        check(spelling(kernel) if spelling not in (chained, on_many) else spelling(lambda y, t: normal(y, t) + 1e-5))
+        check(spelling(nearly_normal if spelling is on_many else kernel))
 
 
 RIGHT = {
@@ -136,6 +157,9 @@ RIGHT = {
     ),
     "checked support": custom(lambda y, t: pm.distributions.dist_math.check_parameters(gamma(y, t), y > 0), TIMES),
     "shared constant": custom(lambda y, t: -(y**2).sum() / (2 * t**2) - y.size * (pt.log(t) + C), Y),
+    "binary chain": custom(
+        lambda y, t: np.log(0.5) + pt.log(pt.switch(pt.eq(y[1:], y[:-1]), t / 2, 1 - t / 2)).sum(), COUNTS % 2
+    ),
     "one value": custom(normal, 0.3),
 }
 

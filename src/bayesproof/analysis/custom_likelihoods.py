@@ -93,7 +93,6 @@ def _verdicts(
     is_float = observed.rv.dtype.startswith("float")
     bridged = 0
     for point in points:
-        verdict = Verdict(False, finding="is joint over its observations, and has no factor for each of them")
         with suppress(RaggedError):
             factors = Factors(declared, observed, point)
             if not factors.is_scored.any():
@@ -101,12 +100,15 @@ def _verdicts(
                 return
             if factors.memory <= _MAX_MEMORY:
                 verdict = judge(factors, is_float)
-            if verdict.is_normalised or factors.memory == 1:
-                yield verdict
-                continue
+                if verdict.is_normalised or factors.memory == 1:
+                    yield verdict
+                    continue
         if not is_float or observed.data.size > _MAX_JOINT:
-            limit = f"the mass of a joint density can be measured only for up to {_MAX_JOINT:,} continuous values"
-            yield Verdict(False, finding=f"{verdict.finding}; {limit}")
+            finding = (
+                "is not a chain of normalised factors, and the mass of any other joint density can be measured only "
+                f"for up to {_MAX_JOINT:,} continuous values"
+            )
+            yield Verdict(False, finding=finding)
             return
         yield _joint_verdict(declared, observed, point, rng)
         bridged += 1

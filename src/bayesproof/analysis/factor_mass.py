@@ -136,11 +136,7 @@ class _Search:
 
         @cache
         def mass_to(side: int, index: int) -> Mass:
-            try:
-                return self._lines.mass_to(ends[side][index])
-            except IndexError:
-                # The data index a table, and this end is beyond it.
-                return Mass(self._everywhere(np.nan), nothing)
+            return self._lines.mass_to(ends[side][index])
 
         def point_mass(place: Array) -> Mass:
             logs = self._at(np.where(np.isfinite(place), place, self._data))
@@ -171,10 +167,7 @@ class _Search:
             for origin in origins:
                 far = self._data + side * self._spread * np.r_[np.geomspace(1e12, 0.1, len(shares) - 1), 0][:, None]
                 points = np.where(np.isinf(end), far, origin + (self._data - origin) * shares)
-                try:
-                    logs = self._factors(np.round(points) if self._is_lattice else points)
-                except IndexError:
-                    continue
+                logs = self._factors(np.round(points) if self._is_lattice else points)
                 found |= (np.abs(logs[0]) < 1e-6) & (np.diff(logs, axis=0) <= 1e-9).all(0)
         return found
 
@@ -196,7 +189,9 @@ class _Search:
             if example is None and np.isfinite(logs).any() and is_covered[factors.is_scored].all():
                 example = logs
             whole = np.where(factors.is_scored, logs, factors.at_data).sum() + factors.shared
-            if factors.shared and _is_negligible(whole, errors.sum()):
+            # The first state of a chain may be given, or be uniform with its constant among the shared ones.
+            uniform = np.log(reading.high - reading.low + self._is_lattice)[~factors.is_scored].sum()
+            if factors.shared and _is_negligible(whole + np.array([0, uniform]), errors.sum()).any():
                 return Verdict(True, reading.is_probability | ~factors.is_scored)
             is_unit = _is_negligible(logs, errors)
             if factors.shared or not is_unit.any():

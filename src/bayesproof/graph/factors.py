@@ -12,7 +12,7 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.shape import SpecifyShape
 
 from bayesproof.graph.declared import Declared
-from bayesproof.graph.dependence import spans, summands
+from bayesproof.graph.dependence import Span, spans, summands
 from bayesproof.graph.interpret import Evaluation, dependents, evaluate_rows, scalar_op
 from bayesproof.graph.variables import Observed, is_random, parameters
 from bayesproof.inputs import Array
@@ -31,7 +31,8 @@ class Factors:
         self._state = Evaluation(declared.given | declared.split(values))
         self._pieces = [*split.pieces, *(pt.switch(condition, 0.0, -np.inf) for condition in split.conditions)]
         self._varying = dependents(self._pieces, [observed.value])
-        found = spans(self._pieces, observed.value, [], self._state)
+        traced = spans(self._pieces, observed.value, [], self._state)
+        found = [self._narrowed(piece, span) for piece, span in zip(self._pieces, traced, strict=True)]
         #: The most observations in a row that one summand depends on.
         self.memory = 1 + int(max((span.last - span.first).max(initial=0) for span in found))
         #: Which observations have a factor that depends on them.
@@ -48,6 +49,21 @@ class Factors:
         #: The sum of what belongs to no observation, such as -n log(sigma).
         self.shared = float(sums[-1])
         self._fixed = {v: value for v, value in self._state.values.items() if v not in self._varying}
+
+    def _narrowed(self, piece: Variable, span: Span) -> Span:
+        """A black box hides that each of its entries is for one observation. That shows if the others are moved."""
+        data = self._observed.data
+        is_opaque = span.first.shape == data.shape and (span.last - span.first == data.size - 1).all()
+        if not is_opaque or data.size < 2:
+            return span
+        index = np.arange(data.size).reshape(data.shape)
+        # Any two observations differ in some bit of their index, so each is moved while the other stays.
+        bits = np.array([(index >> bit) % 2 == 1 for bit in range(data.size.bit_length())])
+        is_moved = np.concatenate([bits, ~bits])
+        elsewhere = np.where(data == data.max(), data.min() + (np.ptp(data) == 0), data.max()).astype(data.dtype)
+        given = {v: self._state[v] for v in ancestors([piece]) if v.owner is None}
+        (moved,) = evaluate_rows([piece], given, {self._observed.value: np.where(is_moved, elsewhere, data)})
+        return Span(index, index) if (is_moved | (moved == self._state[piece])).all() else span
 
     def _gather(self, arrays: Sequence[Array]) -> Array:
         pairs = zip(self._owners, arrays, strict=True)
@@ -69,7 +85,11 @@ class Factors:
             rows = np.tile(self.data, (len(points), 1))
             rows[:, moved] = points[:, moved]
             batch = rows.reshape(-1, *self._observed.data.shape).astype(value.dtype)
-            arrays = evaluate_rows(self._pieces, self._fixed, {value: batch})
+            try:
+                arrays = evaluate_rows(self._pieces, self._fixed, {value: batch})
+            except Exception:
+                # It ran at the data, so these points are off its support, as an index past the end of a table is.
+                return np.full(points.shape, -np.inf)
             result[:, moved] = [self._gather(row)[:-1][moved] for row in zip(*arrays, strict=True)]
         # A formula is NaN outside its support, and +inf only where it overflows or at a pole.
         return np.where(np.isfinite(result), result, -np.inf)
