@@ -14,7 +14,6 @@ from scipy import special
 from bayesproof.errors import ImproperPriorError, InputError, UnsupportedModelError
 from bayesproof.graph.building_blocks import distributions_in
 from bayesproof.graph.constants import NORMALISED_DENSITIES, missing_constant
-from bayesproof.graph.dataset import describe_data as describe_data
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.supports import refuse_if_off_support
 from bayesproof.graph.variables import Free, Observed, family, parameters

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from functools import cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -11,6 +10,7 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Variable
 from pytensor.tensor.elemwise import Elemwise
 
+from bayesproof.graph.audit import Audit
 from bayesproof.graph.building_blocks import has_custom_density
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.interpret import evaluate, scalar_op, substitute
@@ -18,13 +18,10 @@ from bayesproof.graph.variables import Observed, as_tensors, family, is_random, 
 from bayesproof.inputs import Array
 from bayesproof.results import Dataset
 
-if TYPE_CHECKING:
-    from bayesproof.graph.audit import Audit
-
 _ROUNDINGS = (ps.RoundHalfToEven, ps.RoundHalfAwayFromZero, ps.Floor, ps.Ceil)
 
 
-def describe_data(declared: Declared, result: "Audit", measured: Mapping[str, Array] | None = None) -> Dataset:
+def describe_data(declared: Declared, result: Audit, measured: Mapping[str, Array] | None = None) -> Dataset:
     """`measured` says which values of each custom likelihood were found to be scored by a probability."""
     plain = failures = 0
     trials = 0.0
@@ -132,7 +129,7 @@ def point_masses(declared: Declared, rv: Variable) -> list[Array] | None:
     return of(rv)
 
 
-def constant_likelihood(declared: Declared, result: "Audit") -> float | None:
+def constant_likelihood(declared: Declared, result: Audit) -> float | None:
     """The sum of the likelihood's Potentials, if no parameter is in them, as none is in a Jacobian of the data."""
     graphs = [graph for name, graph in declared.potentials.items() if result.roles[name] == "likelihood"]
     total = 0.0
