@@ -191,6 +191,16 @@ def test_predictions_follow_the_new_predictors(likelihood, mean, new):
     assert (np.abs(draws.mean(0) - mean(np.exp(0.5 * np.array(new)))) < 4 * draws.std(0) / 300**0.5).all()
 
 
+def test_predictions_of_a_custom_distribution_use_the_posterior():
+    with pm.Model() as model:
+        mean = pm.Normal("b") * pm.Data("x", np.ones(3))
+        pm.CustomDist("y", mean, dist=lambda m, size: pm.Normal.dist(m, 1, size=size) + 1, observed=Y + 1)
+    exact = tree(b=np.random.default_rng(0).normal(0.25, 0.5, (4, 1000)))
+    draws = bp.predict(model, exact, at={"x": [0, 8]}, draws=1000, random_seed=0)["y"]
+    np.testing.assert_allclose(draws.mean(0), [1, 3], atol=0.5)
+    np.testing.assert_allclose(draws.std(0), [1, 17**0.5], rtol=0.1)
+
+
 def test_predictions_in_a_model_with_named_dimensions():
     with pm.Model(coords={"row": range(3)}) as model:
         x = pmd.Data("x", np.array([1.0, 1, 1]), dims="row")

@@ -46,6 +46,11 @@ def scalars():
     return model
 
 
+def matrix():
+    coords = {"row": list("abc"), "column": list("uv")}
+    return model_of(lambda: pm.Normal("y", pm.Normal("m", dims=tuple(coords)).sum(1), 1, observed=Y), coords=coords)
+
+
 def hierarchy(scale=lambda: 1.0):
     return model_of(lambda: pm.Normal("y", pm.Normal("th", pm.Normal("mu"), scale(), shape=3), 1, observed=Y))
 
@@ -83,6 +88,10 @@ TIED_THEN_ORDERED = FIRST_TWO + np.log(2) + stats.norm.logcdf((Y[2] / 2 - Y[:2].
         (hierarchy, "mu == th[1] and th[0] == th[1]", gaussian([[1, 0], [1, 0], [1, 1]])),
         (hierarchy, "mu - 1 == th", gaussian([1, 1, 1], -1)),
         (hierarchy, "th[0] == th[1]", gaussian([[1, 1, 0], [1, 1, 0], [1, 0, 1]])),
+        (matrix, "m[a] == m[b]", gaussian(2**0.5 * np.array([[1, 0], [1, 0], [0, 1]]))),
+        (matrix, "m[a, v] == m[1][u] and m[c] == 0", gaussian([[1, 1, 0], [1, 0, 1], [0, 0, 0]])),
+        (lambda: hierarchy(lambda: pm.HalfNormal("tau")), "th == 0 and mu > 1", gaussian([0, 0, 0])),
+        (lambda: hierarchy(lambda: pm.HalfCauchy("t", pm.HalfNormal("s"), shape=3)), "s == 0", COMMON),
         (hierarchy, "th == 0", gaussian([0, 0, 0])),
         (lambda: hierarchy(lambda: pm.HalfNormal("tau")), "tau == 0", COMMON),
         (lambda: hierarchy(lambda: pm.Exponential("v", 1) ** 0.5 * pm.HalfNormal("s")), "0 == s", COMMON),
@@ -204,6 +213,18 @@ def test_a_statement_that_the_data_refute_has_a_bayes_factor_of_zero(build, stat
     comparison = bp.hypotheses(build(), statement, random_seed=0)
     assert comparison.log_bayes_factor(statement, "unrestricted") == -np.inf
     assert comparison.table.loc["unrestricted", "probability"] == 1
+
+
+def test_a_point_where_the_likelihood_has_no_formula_is_not_called_impossible():
+    with pytest.raises(bp.InputError, match="sigma > 0"):
+        bp.hypotheses(model_of(lambda: pm.Normal("y", 0, pm.HalfNormal("s"), observed=0.0)), "s == 0", "s == 1")
+
+
+def test_weights_that_are_fixed_must_sum_to_one():
+    model = model_of(lambda: pm.Normal("y", pm.Dirichlet("p", np.ones(3)), 1, observed=Y))
+    assert_evidence(evidence(model, "p == 1 / 3"), gaussian([0, 0, 0], 1 / 3))
+    with pytest.raises(bp.InputError, match="rules out"):
+        evidence(model, "p == 0.3")
 
 
 def test_a_point_on_the_boundary_that_the_data_allow():

@@ -195,11 +195,11 @@ def predict(
                 raise InputError(f"`at` changes the shape of `{old.name}`, whose new elements have no posterior.")
         return replicate(changed, points, posterior.rng, resize=fitted, count=count)
     except (ValueError, IndexError, AssertionError, TypeError) as error:
-        if isinstance(error, InputError):
+        if isinstance(error, InputError) and error.__cause__ is None:
             raise
         raise InputError(
-            f"The values in `at` do not fit the rest of the model: {str(error).splitlines()[0]} Give new values for "
-            "every `pm.Data` that has a row for each observation."
+            "The values in `at` do not fit the rest of the model. Give new values for every `pm.Data` that has a row "
+            f"for each observation. {str(error).partition('\n')[0]}"
         ) from error
 
 

@@ -296,11 +296,7 @@ def _rest(draft: Draft, declared: Declared, free: Free, stays: Array) -> tuple[l
     if not stays.any():
         return [], np.flatnonzero(stays)
     old = draft.entries[free.name]
-    if _added_transforms(declared, free) or term_shape(declared, free) != free.shape:
-        raise InputError(
-            f"The elements of `{free.name}` are tied together, so one cannot be fixed alone. "
-            "Write the null model and use `compare`."
-        )
+    refuse_if_joint(declared, free)
     plain = _elementwise(old.variable, old.dims)
     if plain is None:
         # This distribution cannot be cut down. Its spare elements are independent of all else, and integrate to one.
@@ -318,9 +314,13 @@ def _rest(draft: Draft, declared: Declared, free: Free, stays: Array) -> tuple[l
     return [rv], kept
 
 
-def term_shape(declared: Declared, free: Free) -> tuple[int, ...]:
-    """That of the variable's log density, which is its own shape if its elements are independent."""
-    return free.shape[: declared.natural_terms[free.name].ndim]
+def refuse_if_joint(declared: Declared, free: Free) -> None:
+    """Only where its elements are independent can some of a variable be taken away."""
+    if _added_transforms(declared, free) or declared.natural_terms[free.name].ndim < len(free.shape):
+        raise InputError(
+            f"The elements of `{free.name}` are tied together, so one cannot be fixed alone. "
+            "Write the null model and use `compare`."
+        )
 
 
 def _finished(draft: Draft, keep: Collection[str] = ()) -> Declared:

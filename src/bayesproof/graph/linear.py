@@ -130,7 +130,8 @@ def always_equal(declared: Declared, graph: Variable, value: float) -> Array:
         return matches
     varies = {variable: np.ones(variable.type.shape, bool) for variable in declared.natural.values()}
     for node in toposort([graph]):
-        if any(v in varies for v in node.inputs) and not isinstance(node.op, Shape | Shape_i):
+        is_check = isinstance(node.op, CheckParameterValue)
+        if is_check or (any(v in varies for v in node.inputs) and not isinstance(node.op, Shape | Shape_i)):
             masks = [varies.get(v, np.zeros(np.shape(state[v]), bool)) for v in node.inputs]
             mask = _varying_entries(node, masks, state)
             varies |= {output: np.broadcast_to(mask, np.shape(state[output])) for output in node.outputs}
@@ -141,6 +142,7 @@ def _varying_entries(node: Apply, masks: list[Array], state: Evaluation) -> Arra
     output, moved = node.outputs[0], _moved(node)
     kind = scalar_op(output)
     if isinstance(node.op, CheckParameterValue):
+        # The −∞ of a failed check says that PyMC has no formula there, not that the density is zero.
         return masks[0] | (not all(state[condition] for condition in node.inputs[1:]))
     if kind is ps.Switch:
         return masks[0] | np.where(state[node.inputs[0]], masks[1], masks[2])

@@ -8,11 +8,13 @@ from typing import Literal
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.custom import CustomSymbolicDistRV
 from pymc.distributions.shape_utils import change_dist_size
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
+from pytensor.xtensor.type import XTensorType
 
 from bayesproof.errors import ImproperPriorError, InputError, UnsupportedModelError
 from bayesproof.graph.declared import Declared
@@ -141,7 +143,7 @@ def replicate(
     for observed in declared.observed:
         graph = _in_natural(declared, observed, earlier)
         if resize and (size := _new_size(resize, observed.name, draws, graph, first)) is not None:
-            graph = change_dist_size(graph, size)
+            graph = _with_size(observed.name, graph, size)
         graphs[observed] = graph
         earlier[observed] = pt.tensor(dtype=graph.dtype, shape=graph.type.shape)
         first.values[earlier[observed]] = _simulated_once(graph, first.values, rng)
@@ -189,20 +191,32 @@ def _arguments(rv: Variable) -> list[Variable]:
 def _new_size(fitted: Declared, name: str, draws: Points, rv: Variable, state: Evaluation) -> list[int] | None:
     """The old size, with each axis as long as the parameters now are along it. None if that is no change."""
     observed = next(o for o in fitted.observed if o.name == name)
-    old_rv = _in_natural(fitted, observed, {})
-    if not is_random(rv.owner):
+    # The size of a `pymc.dims` variable follows its parameters already.
+    if isinstance(observed.rv.type, XTensorType):
         return None
+    old_rv = _in_natural(fitted, observed, {})
     before = Evaluation(fitted.given | {variable: draws[key][0] for key, variable in fitted.natural.items()})
     old = list(observed.data.shape[: rv.ndim - rv.owner.op.ndim_supp])
     size = old.copy()
     for was, now in zip(_arguments(old_rv), _arguments(rv), strict=True):
         for axis, (length, new_length) in enumerate(zip(np.shape(before[was]), np.shape(state[now]), strict=True)):
-            alike = [i for i in range(len(old)) if old[i] == length]
+            alike = [i for i in range(len(old)) if length in (1, old[i])]
             # Where several axes are as long, parameters line up with the data as they would broadcast.
             target = alike[0] if len(alike) == 1 else axis + max(0, len(old) - was.ndim)
             if new_length != length and target in alike:
                 size[target] = new_length
     return None if size == old else size
+
+
+def _with_size(name: str, rv: Variable, size: list[int]) -> Variable:
+    # To resize a CustomDist, PyMC goes back to the parameters that it was first made with.
+    if isinstance(rv.owner.op, CustomSymbolicDistRV):
+        return rv.owner.op.make_node(pt.as_tensor(size, dtype="int64"), *rv.owner.inputs[1:]).outputs[rv.index]
+    if any(v.owner and isinstance(v.owner.op, CustomSymbolicDistRV) for v in ancestors([rv])):
+        raise UnsupportedModelError(
+            f"`{name}` has a CustomDist inside it, which cannot be resized. Give `at` as many rows as the data have."
+        )
+    return change_dist_size(rv, size)
 
 
 def _simulated_once(graph: Variable, given: Values, rng: np.random.Generator) -> Array:

@@ -4,9 +4,10 @@ The solution is the reduced echelon form of the equations, so it does not depend
 element only ever gives way to those of its own level of the model or above, so no cycle can arise.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from math import prod
 
 import numpy as np
 from pytensor.graph.basic import Variable
@@ -17,6 +18,7 @@ from bayesproof.errors import InputError
 from bayesproof.graph.audit import prior_terms
 from bayesproof.graph.bambi import intercepts
 from bayesproof.graph.declared import Declared
+from bayesproof.graph.editing import refuse_if_joint
 from bayesproof.graph.identity import Points
 from bayesproof.graph.interpret import Evaluation
 from bayesproof.graph.linear import Element, Linear, linear_forms
@@ -73,6 +75,9 @@ class _Priors:
         self.names = {e.name for element, form in solved.items() for e in (element, *form.weights)}
 
     def check(self) -> None:
+        for name, count in Counter(element.name for element in self.solved).items():
+            if count < prod(self.free[name].shape):
+                refuse_if_joint(self.declared, self.free[name])
         #: The variables of all the elements that stand or fall with each one that stays.
         peers = defaultdict(set)
         for element, form in self.solved.items():
@@ -140,6 +145,9 @@ class _Priors:
         if declared.added_transforms(free):
             is_cut = np.isnan(declared.unconstrain(points)[:, free.columns]).any(1)
             term = np.where(is_cut.reshape(-1, *[1] * len(free.shape)), -np.inf, term)
+        if "simplex" in free.transform_names:
+            # PyMC's density does not look at the total.
+            term = np.where(np.abs(points[name].sum(-1, keepdims=True) - 1) < 1e-9, term, -np.inf)
         return np.ascontiguousarray(term)
 
     @cached_property
