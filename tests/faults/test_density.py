@@ -144,9 +144,10 @@ def test_the_rewritten_density_is_right_with_no_fallback(declare):
     assert not any("rewritten" in note for note in evidence.notes)
 
 
-def test_both_signs_of_a_squared_factor_are_sampled():
+@pytest.mark.parametrize("seed", range(3))
+def test_both_signs_of_a_squared_factor_are_sampled(seed):
     with pytest.warns(bp.ConvergenceWarning):
-        idata = bp.sample(model_of(the_square_of_a_product), chains=16, random_seed=0)
+        idata = bp.sample(model_of(the_square_of_a_product), chains=32, random_seed=seed)
     assert (idata["posterior"]["z"] < 0).any()
 
 

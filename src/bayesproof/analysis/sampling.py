@@ -192,6 +192,13 @@ class Run:
             return fault and _fault(self.folded.draws, names, None)
         return fault
 
+    def covers(self, other: "Run") -> bool:
+        """Whether its draws reach each chain of the other run that stayed where the density is as high as theirs."""
+        middles = self.density.from_model(other.density.to_model(np.median(other.draws, axis=1)))
+        is_high = self.density.compiled(middles)[0] > self.statistics["logp"].min()
+        is_inside = ((middles >= self.draws.min((0, 1))) & (middles <= self.draws.max((0, 1)))).all(1)
+        return bool((is_inside | ~is_high).all())
+
     @property
     def divergences(self) -> int:
         return int(self.statistics["diverging"].sum())
@@ -236,7 +243,10 @@ def converge(
         if not any(badness(best)):
             break
         for density, changed in remedy(plain, best):
-            previous, best = best, min(best, attempt(density, changed), key=badness)
+            previous, again = best, attempt(density, changed)
+            # Decorrelated chains all begin in one mode, and would agree by leaving the others out.
+            if remedy is not _decorrelated or again.covers(previous):
+                best = min(best, again, key=badness)
             # Walls make divergences at any step size.
             if remedy is _smaller_steps and best.divergences > previous.divergences / 2:
                 return best

@@ -150,7 +150,7 @@ def _grid(target: Target, centre: Array, root: Array, size: int, modes: Array) -
     resolved = len(modes) == 1 or bool((values[tuple(nearest)] > target.evaluate(modes)[0] - 0.3).all())
     log_mass = values + sum(np.ix_(*[log_widths] * d))
     # Far out, a node that would matter counts only by as much as it exceeds its rounding error.
-    is_far = reduce(np.logical_or, np.ix_(*[np.abs(z) > _FAR] * d))
+    is_far = reduce(np.maximum, np.ix_(*[np.abs(z)] * d)) > _FAR
     suspects = np.flatnonzero(is_far & (log_mass > special.logsumexp(log_mass[~is_far]) - 14))
     suspects = suspects[np.argsort(-log_mass.flat[suspects])[:_FAR_NODES]]
     if len(suspects):

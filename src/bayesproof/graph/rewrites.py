@@ -9,6 +9,6 @@ class Rewrite(Enum):
     RELABELLING = "folding relabellings"
     COORDINATES = "other coordinates"
     STATISTICS = "sufficient statistics"
-    STABLE_LOGS = "stable logs"
     CACHE = "cached code"
+    STABLE_LOGS = "stable logs"
     SUMS = "summing discrete variables out"
