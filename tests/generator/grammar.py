@@ -325,7 +325,8 @@ class Writer:
             scores = self.declare(Prior("Normal", {"mu": "0", "sigma": "1"}), sort="real", size=size)
             return self.product(self.leaf("positive", power), f"{scores}[{group}]")
         if form == "zero_sum":
-            return f"{self.declare(Prior('ZeroSumNormal', {'sigma': self.number(power, 1, 2)}), size=size)}[{group}]"
+            prior = Prior("ZeroSumNormal", {"sigma": self.number(power, 1, 2)})
+            return f"{self.declare(prior, power=power, size=size)}[{group}]"
         if form == "shares":
             share = f"{self.simplex(size)}[{group}]"
             return share if sort == "probability" else self.product(share, self.leaf(sort, power))

@@ -1,4 +1,5 @@
 import ast
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -136,3 +137,21 @@ def test_only_the_runner_imports_the_library():
         if isinstance(node, ast.Import | ast.ImportFrom) and "bayesproof" in ast.unparse(node)
     }
     assert importers == {"running.py"}
+
+
+def likelihood_at_the_truth(writer):
+    """With its densities in a unit of one."""
+    unit = writer.program.unit
+    values = {v.name: np.reshape(writer.truth[v.name], (1, -1)) for v in writer.program.variables}
+    values |= {v.name: values[v.name] * unit**v.power for v in writer.program.variables if v.power}
+    densities = sum(observation.densities for observation in writer.program.observations)
+    return Oracle(writer.program).log_likelihood(values)[0] + densities * np.log(unit)
+
+
+def test_respelling_and_rescaling_leave_the_likelihood_alone():
+    pairs = []
+    for attempt in range(1, 60):
+        with suppress(ImplausibleError):
+            pairs.append([likelihood_at_the_truth(cases.large_draft(0, attempt, spelling)) for spelling in range(2)])
+    assert len(pairs) >= 10
+    np.testing.assert_allclose(*np.transpose(pairs), rtol=1e-9)
