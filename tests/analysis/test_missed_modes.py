@@ -9,8 +9,7 @@ from scipy import special, stats
 
 import bayesproof as bp
 from bayesproof.graph.declared import Declared
-from bayesproof.graph.density import Density
-from bayesproof.graph.predictive import scattered
+from bayesproof.graph.probes import from_prior
 from tests import multimodal
 from tests.helpers import assert_evidence, model_of, tree
 
@@ -116,8 +115,7 @@ def test_starts_are_spread_as_the_prior_is():
         pm.Normal("effect", 100, pm.Gamma("scale", 3, 1), shape=2)
         pm.Flat("anything")
 
-    density = Density.of(Declared(model_of(declare)))
-    log_scale, *effects, anything = scattered(density, np.random.default_rng(0), 2000).T
+    log_scale, *effects, anything = from_prior(Declared(model_of(declare)), np.random.default_rng(0), 2000).T
     assert stats.kstest(np.exp(log_scale), stats.gamma(3).cdf).pvalue > 1e-3
     assert stats.kstest(((np.array(effects) - 100) / np.exp(log_scale)).ravel(), "norm").pvalue > 1e-3
     assert not anything.any()
@@ -127,6 +125,6 @@ def test_starts_are_spread_as_the_prior_is():
     "components", [lambda: pm.Normal.dist([0, 50], [1, 2]), lambda: [pm.Normal.dist(0, 1), pm.Normal.dist(50, 2)]]
 )
 def test_starts_come_evenly_from_the_components_of_a_mixture(components):
-    density = Density.of(Declared(model_of(lambda: pm.Mixture("x", [0.99, 0.01], components(), shape=3))))
-    starts = scattered(density, np.random.default_rng(0), 1000).ravel()
+    declared = Declared(model_of(lambda: pm.Mixture("x", [0.99, 0.01], components(), shape=3)))
+    starts = from_prior(declared, np.random.default_rng(0), 1000).ravel()
     assert stats.kstest(starts, lambda x: stats.norm.cdf(x[:, None], [0, 50], [1, 2]).mean(1)).pvalue > 1e-3

@@ -9,7 +9,7 @@ from scipy import integrate, special, stats
 
 import bayesproof as bp
 from bayesproof import bridge, models
-from bayesproof.graph import compiled, numba_cache
+from bayesproof.graph import compiled
 from tests.helpers import Y, assert_evidence, basic, model_of
 
 
@@ -132,7 +132,6 @@ def test_target_accept_is_honoured_beside_a_discrete_variable():
 
 def test_a_file_of_the_disk_cache_that_was_cut_short_is_compiled_anew(tmp_path, monkeypatch):
     monkeypatch.setattr("pytensor.link.numba.cache.NUMBA_CACHE_PATH", tmp_path)
-    monkeypatch.setattr(numba_cache, "NUMBA_CACHE_PATH", tmp_path)
     results = []
     for _ in range(2):
         monkeypatch.setattr(compiled, "_cache", type(compiled._cache)())

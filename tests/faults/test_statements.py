@@ -268,6 +268,13 @@ def test_bambi_s_intercept_is_the_one_in_its_summary():
     error = comparison.log_bayes_factor("Intercept == 1", "unrestricted") - savage_dickey
     assert abs(error) < 4 * comparison.log_bayes_factor_se("Intercept == 1", "unrestricted") + 1e-6
 
+    idata = bp.sample(model, random_seed=0)
+    assert float(idata["posterior"]["Intercept"].mean()) == pytest.approx(posterior.mean(), abs=0.05)
+    whole = stats.multivariate_normal.logpdf(data.y, np.full(6, 4), design * [9, 4] @ design.T + 0.25 * np.eye(6))
+    assert_evidence(bp.evidence(model, idata, method="bridge", random_seed=0), whole)
+    predicted = bp.predict(model, idata, random_seed=0)["y"]
+    np.testing.assert_allclose(predicted.mean(0), design @ mean, atol=0.05)
+
     row = bp.sensitivity(lambda _: model, [1], random_seed=0).table.iloc[0]
     assert (row["Intercept mean"], row["Intercept sd"]) == pytest.approx((posterior.mean(), posterior.std()), abs=0.04)
 

@@ -160,7 +160,7 @@ class Comparison(Displayed):
             raise InputError(f"`terms` must have an entry for each of {list(self._evidences)}.")
         return inclusion_table(self.table, terms)
 
-    def _notes_by_model(self) -> list[str]:
+    def notes_by_model(self) -> list[str]:
         holders = defaultdict(list)
         for name, evidence in self._evidences.items():
             for note in dict.fromkeys(evidence.notes):
@@ -176,7 +176,7 @@ class Comparison(Displayed):
         table = self.table.dropna(axis=1).rename(columns=short).reset_index()
         for column in table.columns[table.columns.str.endswith("se")]:
             table[column] = table[column].map("{:.1e}".format).replace("0.0e+00", "0")
-        return self.interpretation, table, [*self.notes, *self._notes_by_model()]
+        return self.interpretation, table, [*self.notes, *self.notes_by_model()]
 
 
 def _sum_of_others(values: Array) -> Array:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytensor.tensor as pt
@@ -15,15 +16,16 @@ from bayesproof.bridge.partition import MAX_DOUBT
 from bayesproof.conjugate.distributions import interval_mass
 from bayesproof.errors import InputError, NotConjugateError, UnreliableEstimateError, UnsupportedModelError
 from bayesproof.graph.audit import Audit, prior_terms
+from bayesproof.graph.certificate import with_fallback
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
 from bayesproof.graph.distributions import prior_distribution
 from bayesproof.graph.editing import started_at
 from bayesproof.graph.linear import Element, Linear, linear_forms, variables_in
 from bayesproof.graph.nuts import Settings
-from bayesproof.graph.predictive import scattered
+from bayesproof.graph.probes import from_prior
 from bayesproof.graph.recognition import recognise
-from bayesproof.graph.regions import Inequality, Region, restricted
+from bayesproof.graph.regions import Inequality, Region, onto_region
 from bayesproof.graph.statements import Margin
 from bayesproof.inputs import Array
 from bayesproof.results import Evidence
@@ -112,13 +114,17 @@ class Restriction:
         centre, spread = _location(Density.of(self.declared, terms, self.audited.constants), terms is None, rng)
         point = self.declared.constrain(region.nearest(centre, spread)[None])
         declared = Declared(started_at(self.declared.model, {name: rows[0] for name, rows in point.items()}))
-        density = restricted(Density.of(declared, terms, self.audited.constants), region, spread)
+        whole = Density.of(declared, terms, self.audited.constants)
+        density = whole.restricted(partial(onto_region, region=region, spread=spread))
         return integration.by_bridge(density, None, options, rng, is_whole=False).evidence
 
     def _counted_mass(self, terms: set[str] | None, options: Options, rng: np.random.Generator) -> tuple[float, float]:
         """For statements about derived quantities: the log share of draws that satisfy them, and its error."""
+        density = Density.of(self.declared, terms, self.audited.constants)
+        return with_fallback(density, partial(self._counted, options=options, rng=rng))
+
+    def _counted(self, density: Density, options: Options, rng: np.random.Generator) -> tuple[float, float]:
         declared = self.declared
-        density = Density.of(declared, terms, self.audited.constants)
         run = converge(density, Settings(draws=10_000), rng, options.progressbar)
         if run is None or run.mixing_fault or run.folded.notes:
             raise UnreliableEstimateError(
@@ -158,7 +164,7 @@ def _location(density: Density, has_data: bool, rng: np.random.Generator) -> tup
     """A typical row of the model's unconstrained values under the density, and their spreads, roughly."""
     run = converge(density, _PILOT, rng, progressbar=False, retry=False) if has_data else None
     if run is None:
-        rows = density.to_model(scattered(density, rng, _PILOT.draws))
+        rows = from_prior(density.declared, rng, _PILOT.draws)
     else:
         rows = run.density.to_model(run.draws.reshape(-1, run.draws.shape[-1]))
     rows = np.where(np.isfinite(rows), rows, density.declared.start)

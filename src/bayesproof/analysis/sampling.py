@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from bayesproof import chains, inputs
 from bayesproof.errors import BadDrawsError, ConvergenceWarning, InputError, UnsupportedModelError
 from bayesproof.graph import coordinates, symmetry
 from bayesproof.graph.certificate import certify, with_fallback
+from bayesproof.graph.compiled import past_damaged_files
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
 from bayesproof.graph.draws import from_tree, statistic, to_tree
@@ -114,7 +115,8 @@ def sample_by_pymc(
         raise error
     if "step" not in options and NUTS in assign_step_methods(declared.model)[1]:
         options["nuts"] = {"target_accept": settings.target_accept}
-    idata = pm.sample(
+    run = partial(
+        pm.sample,
         settings.draws,
         # PyMC's own step methods adapt more slowly than nutpie's.
         tune=1000 if settings.tune == Settings.tune else settings.tune,
@@ -128,6 +130,7 @@ def sample_by_pymc(
         idata_kwargs={"include_transformed": True},
         **options,
     )
+    idata = past_damaged_files(run)
     if idata["posterior"].sizes["chain"] < settings.chains or idata["posterior"].sizes["draw"] < settings.draws:
         raise KeyboardInterrupt
     fault = convergence_fault(declared, from_tree(declared, idata), statistic(idata, "diverging"))

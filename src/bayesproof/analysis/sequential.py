@@ -106,4 +106,4 @@ def _step(
         for name in models
     ]
     table = pd.DataFrame(rows, columns=["n", "model", "log_bayes_factor", "se", "probability"])
-    return table, [*comparison.notes, *comparison._notes_by_model()]
+    return table, [*comparison.notes, *comparison.notes_by_model()]

@@ -15,6 +15,7 @@ from bayesproof.bridge.sobol import ScrambledSobol
 from bayesproof.bridge.solver import REPLICATES
 from bayesproof.bridge.target import Sample, log_standard_normal
 from bayesproof.inputs import Array
+from bayesproof.numba_cache import cached_njit
 
 _NORMAL = 16
 #: Each replicate grows by this many points at a time: the normal ones, and a scout of each kind.
@@ -76,7 +77,7 @@ def _log_shell(squares: float, dimension: int, scale: float, log_sphere: float) 
     return _log_logistic(log_radius - np.log(dimension) / 2, scale) - dimension * log_radius - log_sphere
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@cached_njit(nogil=True, error_model="numpy")
 def _log_mixture(
     z: Array, normal: Array, log_chances: Array, usual_radius: float, log_sphere: float, log_lesser_sphere: float
 ) -> Array:

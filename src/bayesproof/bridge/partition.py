@@ -1,6 +1,5 @@
 """The integral over all modes: give each one that the chains missed a cell of the space, and bridge it there."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -44,8 +43,7 @@ class MissedModeError(BadDrawsError):
 
 def bridge_all_modes(target: Target, draws: Array, far: Far, options: Options, rng: np.random.Generator) -> Evidence:
     """The log of the target's integral, from (chain, draw, parameter) draws."""
-    with serial_blas(), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The balance properties of Sobol")
+    with serial_blas():
         run, refusal = Run(target, draws, options, rng), None
         try:
             visited = run.finish()

@@ -10,6 +10,7 @@ from numba import njit
 from scipy.stats import qmc
 
 from bayesproof.inputs import Array
+from bayesproof.numba_cache import cached_njit
 
 MAX_DIMENSION = qmc.Sobol.MAXDIM
 _ROUNDS = 3
@@ -22,7 +23,9 @@ class ScrambledSobol:
 
     def advance(self, count: int) -> Array:
         """The next points as integers, to be passed to `scramble` on any thread."""
-        return (self._sequence.random(count) * 2.0**32).astype(np.uint32)
+        # In two parts, as SciPy warns if the very first count is not a power of two.
+        points = np.vstack([self._sequence.random(1), self._sequence.random(count - 1)])
+        return (points * 2.0**32).astype(np.uint32)
 
     def scramble(self, points: Array) -> Array:
         """(replicate, point, dimension) uniforms in the open unit cube."""
@@ -38,7 +41,7 @@ def _reversed_bits(x: np.uint32) -> np.uint32:
     return np.uint32((x >> 16) | (x << 16))
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _scramble(points: Array, keys: Array) -> Array:
     uniforms = np.empty((len(keys), points.shape[0], points.shape[1]))
     for r in range(len(keys)):

@@ -7,9 +7,10 @@ from numba import njit
 
 from bayesproof.bridge.flow import Layer, Pullback
 from bayesproof.inputs import Array
+from bayesproof.numba_cache import cached_njit
 
 _ROWS_AT_ONCE = 32
-_kernel = njit(cache=True, nogil=True, error_model="numpy")
+_kernel = cached_njit(nogil=True, error_model="numpy")
 _inlined = njit(inline="always", error_model="numpy")
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from numba import njit
 
 from bayesproof.inputs import Array
+from bayesproof.numba_cache import cached_njit
 
 #: Coefficients along each axis, and how far from zero the knots go.
 ROWS, COLUMNS = 11, 14
@@ -23,7 +24,7 @@ _FREEDOM = 20.0
 _PSEUDO_DRAWS = 1.0
 
 type Three = tuple[float, float, float]
-_kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+_kernel = cached_njit(nogil=True, error_model="numpy")
 _inlined = njit(inline="always", error_model="numpy")
 
 

@@ -36,8 +36,6 @@ def with_fallback[T](density: Density, work: Callable[[Density], T]) -> T:
     try:
         return _attempt(density, work)
     except MismatchError as error:
-        if density.is_restricted:
-            raise
         first = error
     suspects = [frozenset([rewrite]) for rewrite in Rewrite if rewrite in first.rewrites]
     for without in [*suspects, frozenset(Rewrite)]:

@@ -8,7 +8,7 @@ import ctypes
 import threading
 import warnings
 from collections import OrderedDict, deque
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import partial
 from hashlib import sha256
@@ -25,15 +25,16 @@ from pymc.pytensorf import rewrite_pregrad
 from pytensor.compile.mode import get_mode
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph.basic import Variable
+from pytensor.link.numba import cache as disk_cache
 from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS, compile_numba_function_src
 
 from bayesproof.graph.guards import guarded, with_absorbing_zeros, within_bounds
 from bayesproof.graph.interpret import checks_as_switches, substitute
-from bayesproof.graph.numba_cache import compiled_past_damage
 from bayesproof.graph.rewrites import Rewrite
 from bayesproof.graph.stable import stabilise
 from bayesproof.graph.structure import Structure
 from bayesproof.inputs import Array
+from bayesproof.numba_cache import cached_njit, past_damage
 
 CACHE_SIZE = 64
 
@@ -72,6 +73,11 @@ _cache: OrderedDict[Hashable, _Code] = OrderedDict()
 _lock = threading.Lock()
 
 
+def past_damaged_files[T](compile_or_load: Callable[[], T]) -> T:
+    """For any work that has PyTensor compile a graph."""
+    return past_damage(compile_or_load, disk_cache.NUMBA_CACHE_PATH)
+
+
 class Compiled:
     """Compiled code bound to one set of data."""
 
@@ -84,7 +90,7 @@ class Compiled:
             elif key in _cache:
                 code = _cache[key] = _cache.pop(key)
             else:
-                code = _cache[key] = compiled_past_damage(compile_anew)
+                code = _cache[key] = past_damaged_files(compile_anew)
             if len(_cache) > CACHE_SIZE:
                 _cache.popitem(last=False)
         self.errors = code.errors
@@ -102,7 +108,7 @@ class Compiled:
         return values, gradients if self.has_gradient else None
 
 
-@numba.njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _rows(function: Any, points: Array, table: Array) -> tuple[Array, Array]:
     values, gradients = np.empty(len(points)), np.zeros_like(points)
     x, g, v, stride = points.ctypes.data, gradients.ctypes.data, values.ctypes.data, 8 * points.shape[1]

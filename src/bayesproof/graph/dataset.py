@@ -13,8 +13,9 @@ from pytensor.tensor.elemwise import Elemwise
 from bayesproof.graph.audit import Audit
 from bayesproof.graph.building_blocks import has_custom_density
 from bayesproof.graph.declared import Declared
+from bayesproof.graph.dims import as_tensors
 from bayesproof.graph.interpret import evaluate, scalar_op, substitute
-from bayesproof.graph.variables import Observed, as_tensors, family, is_random, parameters
+from bayesproof.graph.variables import Observed, family, is_random, parameters
 from bayesproof.inputs import Array
 from bayesproof.results import Dataset
 

@@ -23,6 +23,7 @@ from scipy import special
 
 from bayesproof import inputs
 from bayesproof.errors import InputError, UnsupportedModelError
+from bayesproof.graph.bambi import from_bambi
 from bayesproof.graph.dims import Undimmed, as_tensors, lowered, with_dims_of
 from bayesproof.graph.interpret import (
     Evaluation,
@@ -50,10 +51,7 @@ from bayesproof.inputs import Array
 def resolve_model(model: Any) -> Any:
     """The PyMC model itself, the one of the enclosing `with` block, or the one inside a Bambi model."""
     model = pm.Model.get_context(error_if_none=False) if model is None else model
-    if type(model).__module__.startswith("bambi."):
-        if not model.built:
-            model.build()
-        model = model.backend.model
+    model = from_bambi(model)
     if not isinstance(model, BaseModel):
         found = "none was given" if model is None else f"it is a {type(model).__name__}"
         raise InputError(f"`model` must be a PyMC model (or the call must be inside `with model:`), but {found}.")

@@ -141,9 +141,15 @@ class Density:
             rewrites=self.rewrites | {Rewrite.COORDINATES},
         )
 
-    def as_origin(self) -> "Density":
-        """For a change that made another density, and so cannot be undone."""
-        return replace(self, origin=None, origin_parameters=(), is_restricted=True)
+    def restricted(self, change: Callable[["Density"], "Density"]) -> "Density":
+        """After a change of coordinates onto a part of the space. That makes another density, so it is never undone."""
+        return replace(
+            change(self),
+            origin=None,
+            origin_parameters=(),
+            is_restricted=True,
+            remake=lambda without: self.remake(without).restricted(change),
+        )
 
     @cached_property
     def columns(self) -> Array:

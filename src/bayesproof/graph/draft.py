@@ -11,7 +11,7 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, walk_toposort
 
-from bayesproof.graph.variables import with_dims_of
+from bayesproof.graph.dims import with_dims_of
 
 type Role = Literal["free", "observed", "potential", "deterministic", "data", "named"]
 

@@ -195,11 +195,7 @@ def check_origin(declared: Declared, idata: xr.DataTree, draws: Array) -> None:
         rows = declared.split(draws.reshape(stored.size, -1)[chosen])
         ours = np.sum(evaluate_rows([term.sum() for term in declared.terms.values()], declared.given, rows), axis=0)
         # Where we add a transform that PyMC lacks, its sampler's density has no Jacobian for it.
-        added = [
-            f
-            for f in declared.free
-            if f.transform and f.transform is not declared.model.rvs_to_transforms[declared.model[f.name]]
-        ]
+        added = [f for f in declared.free if f.is_transform_ours]
         if added and idata["posterior"].attrs.get("inference_library") != "bayesproof":
             ours = ours - sum(evaluate_rows([f.transform.log_jac_det(f.value).sum() for f in added], {}, rows))
         theirs = stored.ravel()[chosen].astype(float)

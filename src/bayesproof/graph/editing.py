@@ -21,11 +21,12 @@ from bayesproof import inputs
 from bayesproof.errors import InputError
 from bayesproof.graph import bambi
 from bayesproof.graph.declared import Declared, resolve_model
+from bayesproof.graph.dims import with_dims_of
 from bayesproof.graph.draft import Draft, Entry, as_tensor, twin
 from bayesproof.graph.interpret import evaluate
 from bayesproof.graph.linear import Element, Linear, always_equal
 from bayesproof.graph.names import spellings
-from bayesproof.graph.variables import Free, family, is_random, own_transform, parameters, with_dims_of
+from bayesproof.graph.variables import Free, family, is_random, own_transform, parameters
 from bayesproof.inputs import Array
 
 #: Families that shrink onto a point with their scale: the positions of the location, if any, and of the scale.
@@ -42,7 +43,7 @@ _SHRINKING: dict[str, tuple[int | None, int]] = {
 
 def snapshot(model: Any, *, deterministics: bool = True) -> pm.Model:
     """A copy that later calls of `pm.set_data` cannot reach. Bambi's intercepts are kept in any case."""
-    draft = Draft(resolve_model(bambi.from_bambi(model)))
+    draft = Draft(resolve_model(model))
     if not deterministics:
         for name in {d.name for d in draft.model.deterministics}.difference(bambi.intercepts(draft.model).values()):
             del draft.entries[name]

@@ -40,7 +40,8 @@ _UFUNCS: dict[type, Callable[..., Array]] = {
     ps.Second: lambda like, x: np.broadcast_arrays(like, x)[1],
     ps.Softplus: lambda x: np.logaddexp(0, x),
     ps.Log1mexp: lambda x: np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
-    ps.Clip: np.clip,
+    # Not `np.clip`, whose upper bound wins: a variable that is censored only below is its own upper bound.
+    ps.Clip: lambda x, low, high: np.where(x < low, low, np.where(x > high, high, x)),
 }
 _REDUCTIONS: dict[type, Callable[..., Array]] = {ps.Add: np.sum, ps.AND: np.all, ps.OR: np.any}
 _numpy_function = cache(import_func_from_string)

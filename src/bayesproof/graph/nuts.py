@@ -7,14 +7,17 @@ from typing import Any
 import numba
 import numpy as np
 import nutpie
+import psutil
 import pyarrow
 from nutpie import _lib
 
 from bayesproof.display import progress
-from bayesproof.errors import BadDrawsError
+from bayesproof.errors import BadDrawsError, InputError
 from bayesproof.graph.compiled import Compiled
 from bayesproof.inputs import Array
 
+#: For each value that is stored, as measured: at the peak of `sample`, and of the address space in nutpie.
+_BYTES_USED, _BYTES_RESERVED = 32, 100
 _STATISTICS = (
     "diverging",
     "energy",
@@ -76,10 +79,23 @@ class _Model:
         return _lib.PySampler.from_pymc(settings, cores, model, *progress_and_store)
 
 
+def _refuse_if_too_large(values: int) -> None:
+    """nutpie aborts the whole process where it cannot have its memory."""
+    process, shares = psutil.Process(), [psutil.virtual_memory().available / _BYTES_USED]
+    if hasattr(process, "rlimit") and (limit := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
+        shares.append((limit - process.memory_info().vms) / _BYTES_RESERVED)
+    if values > min(shares):
+        raise InputError(
+            f"Sampling would store {values:,} values (chains × iterations × parameters), but there is memory for only "
+            f"{int(min(shares)):,}. Ask for fewer draws."
+        )
+
+
 def run_nuts(
     compiled: Compiled, starts: Array, settings: Settings, rng: np.random.Generator, progressbar: bool
 ) -> tuple[Array, dict[str, Array]]:
     """(chain, draw, parameter) draws and the sampler's statistics. Each chain starts at one of `starts`."""
+    _refuse_if_too_large(settings.chains * (settings.draws + settings.tune) * compiled.size)
     compiled.errors.clear()
     with progress("Sampling", progressbar) as update:
 

@@ -1,7 +1,6 @@
 """A model's own view of data that it has not seen: their density, and simulations of them."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from math import prod
 from typing import Literal
 
@@ -18,11 +17,11 @@ from pytensor.xtensor.type import XTensorType
 
 from bayesproof.errors import ImproperPriorError, InputError, UnsupportedModelError
 from bayesproof.graph.declared import Declared
-from bayesproof.graph.density import Density
+from bayesproof.graph.dims import with_dims_of
 from bayesproof.graph.draft import twin
 from bayesproof.graph.identity import Points
-from bayesproof.graph.interpret import Evaluation, Values, evaluate, evaluate_rows, substitute
-from bayesproof.graph.variables import Observed, family, is_random, parameters, with_dims_of
+from bayesproof.graph.interpret import Evaluation, Values, evaluate, evaluate_rows, generators, substitute
+from bayesproof.graph.variables import Observed, family, is_random, parameters
 from bayesproof.inputs import Array
 
 _MAX_WORK = 100_000_000
@@ -73,52 +72,14 @@ def simulate(declared: Declared, rng: np.random.Generator, fixed: Points | None 
             raise ImproperPriorError(
                 f"`{variable.name}` has an improper prior, so data cannot be simulated from the model."
             )
-    seeds = {v: rng.spawn(1)[0] for v in ancestors(rvs) if v.owner is None and isinstance(v.type, RandomType)}
-    state = Evaluation(
-        declared.given | seeds | {f.rv: fixed[f.name] for f in declared.free if fixed and f.name in fixed}
-    )
+    held = {f.rv: fixed[f.name] for f in declared.free if fixed and f.name in fixed}
+    state = Evaluation(declared.given | generators(rvs, rng) | held)
     try:
         return {f.name: np.asarray(state[f.rv]) for f in declared.free}, {
             o.name: np.asarray(state[o.rv]) for o in declared.observed
         }
     except NotImplementedError as error:
         raise UnsupportedModelError(f"Data cannot be simulated from this model: {error}") from error
-
-
-def _drawn(rv: Variable, state: Evaluation, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
-    """A mixture's components are drawn evenly, as the data may favour a rare one."""
-    op = rv.owner.op
-    if family(rv) == "Mixture" and not op.ndim_supp:
-        weights, *components = parameters(rv)
-        count = state[weights].shape[-1]
-        if len(components) == 1:
-            each = _drawn(components[0], state, rng, (*size, count))
-        else:
-            each = np.stack([_drawn(component, state, rng, size) for component in components], axis=-1)
-        return np.take_along_axis(each, rng.integers(count, size=(*size, 1)), axis=-1)[..., 0]
-    if not isinstance(op, RandomVariable) or op.ndim_supp or family(rv) == "CustomDist":
-        raise NotImplementedError
-    return op.rng_fn(rng, *(state[p] for p in parameters(rv)), size)
-
-
-@np.errstate(all="ignore")
-def scattered(density: Density, rng: np.random.Generator, count: int) -> Array:
-    """Rows of the density's coordinates that are spread as the prior is, with NaN where they cannot be.
-
-    Only plain scalar distributions and their mixtures are quick to simulate; any other stays at its initial value.
-    """
-    declared = density.declared
-    start = declared.constrain(declared.start[None])
-    points = {name: np.repeat(value, count, axis=0) for name, value in start.items()}
-    state = Evaluation(
-        declared.given | {o.rv: o.data for o in declared.observed}, {f.rv: points[f.name] for f in declared.free}
-    )
-    for free in declared.free:
-        # An improper prior cannot be drawn from, nor one whose parameters have overflowed.
-        with suppress(NotImplementedError, ValueError):
-            points[free.name] = _drawn(free.rv, state, rng, (count, *free.shape))
-        state.values[free.rv] = points[free.name]
-    return density.from_model(declared.unconstrain(points))
 
 
 def replicate(

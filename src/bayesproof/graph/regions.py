@@ -15,9 +15,10 @@ from pytensor.graph.traversal import ancestors
 from bayesproof.errors import InputError
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
+from bayesproof.graph.dims import with_dims_of
 from bayesproof.graph.interpret import evaluate, evaluate_rows
 from bayesproof.graph.linear import Element
-from bayesproof.graph.variables import Free, with_dims_of
+from bayesproof.graph.variables import Free
 from bayesproof.inputs import Array
 
 #: The first is less than the second.
@@ -124,7 +125,7 @@ class Region:
         return point
 
 
-def restricted(density: Density, region: Region, spread: Array) -> Density:
+def onto_region(density: Density, region: Region, spread: Array) -> Density:
     """Each element in turn is mapped onto the interval that the bounds and those before it leave.
 
     The model's initial point must be in the region. It becomes zero, and a unit step from it is about one `spread`.
@@ -157,7 +158,7 @@ def restricted(density: Density, region: Region, spread: Array) -> Density:
         result[:, columns] = np.column_stack(evaluate_rows(inverses, declared.given, density.split(rows)))
         return result
 
-    return density.changed(new, old, log_jacobian, inverse, "The hypothesis restricts the prior.").as_origin()
+    return density.changed(new, old, log_jacobian, inverse, "The hypothesis restricts the prior.")
 
 
 def _onto(declared: Declared, region: Region, k: int, earlier: Sequence[Variable]) -> IntervalTransform:

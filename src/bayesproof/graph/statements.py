@@ -13,9 +13,9 @@ from pytensor.graph.basic import Variable
 
 from bayesproof.errors import InputError
 from bayesproof.graph.declared import Declared
+from bayesproof.graph.dims import as_tensors
 from bayesproof.graph.linear import at_start
 from bayesproof.graph.names import axis_labels, position, spellings
-from bayesproof.graph.variables import as_tensors
 
 _ARITHMETIC = {
     ast.Add: operator.add,

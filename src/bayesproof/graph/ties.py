@@ -18,12 +18,12 @@ from bayesproof.errors import InputError
 from bayesproof.graph.audit import prior_terms
 from bayesproof.graph.bambi import intercepts
 from bayesproof.graph.declared import Declared
+from bayesproof.graph.dims import as_tensors
 from bayesproof.graph.editing import refuse_if_joint
 from bayesproof.graph.identity import Points
 from bayesproof.graph.interpret import Evaluation
 from bayesproof.graph.linear import Element, Linear, linear_forms
 from bayesproof.graph.names import element_labels
-from bayesproof.graph.variables import as_tensors
 from bayesproof.inputs import Array
 
 _DRAWS = 32

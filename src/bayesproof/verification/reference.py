@@ -17,11 +17,11 @@ from bayesproof.bridge.tempering import Populations, temper
 from bayesproof.errors import UnreliableEstimateError
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.identity import Points
+from bayesproof.graph.untouched import Untouched
 from bayesproof.inputs import Array
 from bayesproof.verification.report import ENUMERATION, QUADRATURE, TEMPERING
 from bayesproof.verification.search import LogDensity, search
 from bayesproof.verification.support import count_range, is_angle
-from bayesproof.verification.untouched import Untouched
 
 #: How many states of the discrete variables are enumerated, by the number of continuous parameters.
 _MAX_STATES = {0: 2**17, 1: 1024, 2: 128, 3: 4}
