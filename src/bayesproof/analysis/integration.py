@@ -14,7 +14,7 @@ from bayesproof.bridge.flow import Flow
 from bayesproof.bridge.modes import Far
 from bayesproof.bridge.partition import MissedModeError, bridge_all_modes
 from bayesproof.bridge.target import Sample, Target
-from bayesproof.bridge.tempering import Populations, temper
+from bayesproof.bridge.tempering import temper
 from bayesproof.errors import BadDrawsError, InputError, InvalidDensityError, MismatchError, UnreliableEstimateError
 from bayesproof.graph import symmetry
 from bayesproof.graph.certificate import certify, certify_at, mismatch, watched, with_fallback
@@ -188,18 +188,13 @@ def _sample(
     return _tempered(Draws(plain, 5 * (starts - starts.mean(0))[None] + starts.mean(0)), rng)
 
 
-def by_tempering(draws: Draws, runs: int, particles: int, rng: np.random.Generator) -> Populations:
-    """The draws say only where to begin: at a normal that is wider than they are."""
+def _tempered(draws: Draws, rng: np.random.Generator) -> Draws:
+    """New draws that give each mode its due, from a normal that covers all the chains and is wider than they are."""
     rows = draws.folded.rows
     cover = fit_normal(Sample.unevaluated(rows))
     d = rows.shape[1]
     flow = Flow((*cover.layers, Diagonal(np.zeros(d), np.full(d, 1 + min(0.5, 2 / np.sqrt(d))))))
-    return temper(draws.folded.target, flow, runs, particles, moves=12 if runs == 1 else 6, rng=rng)
-
-
-def _tempered(draws: Draws, rng: np.random.Generator) -> Draws:
-    """New draws that give each mode its due, from a normal that covers all the chains."""
-    points = by_tempering(draws, 1, 4000, rng).draws[0]
+    points = temper(draws.folded.target, flow, runs=1, particles=4000, moves=12, rng=rng).draws[0]
     # Particles that share an ancestor are neighbours, and would look like a chain that drifts.
     return Draws(draws.folded.density, rng.permutation(points).reshape(4, 1000, -1), draws.steps)
 

@@ -18,7 +18,7 @@ from bayesproof import chains, inputs
 from bayesproof.errors import BadDrawsError, ConvergenceWarning, InputError, UnsupportedModelError
 from bayesproof.graph import coordinates, symmetry
 from bayesproof.graph.certificate import certify, with_fallback
-from bayesproof.graph.compiled import past_damaged_files
+from bayesproof.graph.compiling import compiling
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
 from bayesproof.graph.draws import from_tree, statistic, to_tree
@@ -130,7 +130,7 @@ def sample_by_pymc(
         idata_kwargs={"include_transformed": True},
         **options,
     )
-    idata = past_damaged_files(run)
+    idata = compiling(run)
     if idata["posterior"].sizes["chain"] < settings.chains or idata["posterior"].sizes["draw"] < settings.draws:
         raise KeyboardInterrupt
     fault = convergence_fault(declared, from_tree(declared, idata), statistic(idata, "diverging"))

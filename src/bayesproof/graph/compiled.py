@@ -6,9 +6,8 @@ to a table of their addresses and shapes, so any number of data sets and threads
 
 import ctypes
 import threading
-import warnings
 from collections import OrderedDict, deque
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import partial
 from hashlib import sha256
@@ -25,16 +24,16 @@ from pymc.pytensorf import rewrite_pregrad
 from pytensor.compile.mode import get_mode
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph.basic import Variable
-from pytensor.link.numba import cache as disk_cache
 from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS, compile_numba_function_src
 
+from bayesproof.graph.compiling import compiling
 from bayesproof.graph.guards import guarded, with_absorbing_zeros, within_bounds
 from bayesproof.graph.interpret import checks_as_switches, substitute
 from bayesproof.graph.rewrites import Rewrite
 from bayesproof.graph.stable import stabilise
 from bayesproof.graph.structure import Structure
 from bayesproof.inputs import Array
-from bayesproof.numba_cache import cached_njit, past_damage
+from bayesproof.numba_cache import cached_njit
 
 CACHE_SIZE = 64
 
@@ -73,11 +72,6 @@ _cache: OrderedDict[Hashable, _Code] = OrderedDict()
 _lock = threading.Lock()
 
 
-def past_damaged_files[T](compile_or_load: Callable[[], T]) -> T:
-    """For any work that has PyTensor compile a graph."""
-    return past_damage(compile_or_load, disk_cache.NUMBA_CACHE_PATH)
-
-
 class Compiled:
     """Compiled code bound to one set of data."""
 
@@ -86,11 +80,11 @@ class Compiled:
         compile_anew = partial(_compile, structure, without, zeros_absorb)
         with _lock:
             if Rewrite.CACHE in without:
-                code = compile_anew()
+                code = compiling(compile_anew)
             elif key in _cache:
                 code = _cache[key] = _cache.pop(key)
             else:
-                code = _cache[key] = past_damaged_files(compile_anew)
+                code = _cache[key] = compiling(compile_anew)
             if len(_cache) > CACHE_SIZE:
                 _cache.popitem(last=False)
         self.errors = code.errors
@@ -145,11 +139,7 @@ def _compile(structure: Structure, without: frozenset[Rewrite], zeros_absorb: bo
     errors: deque[Exception] = deque(maxlen=1)
     outputs = guarded(outputs, errors)
     mode = get_mode("NUMBA").including("local_check_parameter_to_ninf_switch")
-    # With fast math, code that is loaded from disk rounds otherwise than new code, and a seed would not repeat.
-    flags = {"numba__fastmath": False} | ({"numba__cache": False} if Rewrite.CACHE in without else {})
-    with warnings.catch_warnings(), pytensor.config.change_flags(**flags):
-        warnings.filterwarnings("ignore", "Numba will use object mode|Cannot cache compiled function")
-        warnings.filterwarnings("ignore", category=numba.NumbaPerformanceWarning)
+    with pytensor.config.change_flags(numba__cache=pytensor.config.numba__cache and Rewrite.CACHE not in without):
         outputs = [v.astype("float64") for v in outputs]
         inner = pytensor.function([point, *slots], outputs, mode=mode, on_unused_input="ignore").vm.jit_fn
         return _Code(_wrap(inner, int(ends[-1]), slots), gradient is not None, errors)

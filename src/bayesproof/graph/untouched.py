@@ -1,6 +1,5 @@
 """The user's model as PyMC itself compiles it, with none of our rewrites."""
 
-import warnings
 from collections.abc import Callable
 from functools import cached_property, partial
 from hashlib import sha256
@@ -15,6 +14,7 @@ from pytensor.gradient import NullTypeGradError
 from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS, compile_numba_function_src
 
 from bayesproof.errors import UnreliableEstimateError
+from bayesproof.graph.compiling import compiling
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.interpret import evaluate_rows
 from bayesproof.graph.variables import Free
@@ -41,10 +41,9 @@ class Untouched:
     def __init__(self, declared: Declared) -> None:
         self.declared = declared
         self.model = declared.model
-        own = {f: self.model.rvs_to_transforms[self.model[f.name]] for f in declared.free}
         #: PyMC takes these on their own scale, where we have given them a transform.
-        self._retransformed = [f for f in declared.free if f.transform is not own[f]]
-        if chained := [f for f in self._retransformed if own[f] is not None]:
+        self._retransformed = [f for f in declared.free if f.is_transform_ours]
+        if chained := [f for f in self._retransformed if self.model.rvs_to_transforms[self.model[f.name]] is not None]:
             raise UnreliableEstimateError(f"The transform of `{chained[0].name}` does not cover its support.")
         self._jacobians = declared.in_values(
             [f.transform.log_jac_det(f.value, *f.rv.owner.inputs).sum() for f in self._retransformed]
@@ -102,9 +101,8 @@ class Untouched:
             start += prod(shape)
         # Numba cannot compile the bytecode for more than 30 arguments in one go.
         source = _SOURCE.format(arguments="".join(f" + ({', '.join(group)},)" for group in batched(arguments, 25)))
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Numba will use object mode|Cannot cache compiled function")
-            warnings.filterwarnings("ignore", category=numba.NumbaPerformanceWarning)
+
+        def compile_loop() -> tuple[Any, tuple[Any, ...]]:
             function = compile_(mode="NUMBA").f
             shared = tuple(cell.value for cell in function.input_storage[len(arguments) :])
             if any(isinstance(value, np.random.Generator) for value in shared):
@@ -114,6 +112,9 @@ class Untouched:
             names = {"np": np, "function": function.vm.jit_fn, "__name__": __name__}
             loop = numba.njit(compile_numba_function_src(source, "by_row", names, cache_key=key), cache=bool(key))
             loop(np.empty((0, start)), np.empty((0, width)), shared)
+            return loop, shared
+
+        loop, shared = compiling(compile_loop)
 
         def by_row(rows: Array) -> Array:
             results = np.empty((len(rows), width))

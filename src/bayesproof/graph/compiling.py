@@ -1,0 +1,48 @@
+"""The settings under which PyTensor compiles anything for us."""
+
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+import numba
+import pytensor
+from pytensor.link.numba import cache
+
+from bayesproof.numba_cache import past_damage
+
+
+class _Settings:
+    """They are the whole process's, so the first thread to need them sets them, and the last restores the old ones."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._restore = ExitStack()
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        with self._lock:
+            self._users += 1
+            if self._users == 1:
+                # With fast math, code from the disk cache rounds otherwise than new code, so a seed would not repeat.
+                self._restore.enter_context(pytensor.config.change_flags(numba__fastmath=False))
+                self._restore.enter_context(warnings.catch_warnings())
+                warnings.filterwarnings("ignore", "Numba will use object mode|Cannot cache compiled function")
+                warnings.filterwarnings("ignore", category=numba.NumbaPerformanceWarning)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._restore.close()
+
+
+_settings = _Settings()
+
+
+def compiling[T](work: Callable[[], T]) -> T:
+    """Do any work that has PyTensor compile a graph."""
+    with _settings.held():
+        return past_damage(work, cache.NUMBA_CACHE_PATH)
