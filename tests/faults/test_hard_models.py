@@ -56,6 +56,13 @@ def test_bounds_that_are_infinite_for_some_elements():
     assert_evidence(bp.evidence(data, random_seed=0), truth)
 
 
+@pytest.mark.parametrize("unit", [1e-6, 1e6])
+def test_an_initial_point_that_the_data_rule_out(unit):
+    model = model_of(lambda: pm.Uniform("y", -3 * unit, pm.Normal("end", 0, unit), observed=Y * unit))
+    truth = log_quad(lambda end: stats.norm.pdf(end) / (end + 3) ** 3, 1.2, 12) - 3 * np.log(unit)
+    assert_evidence(bp.evidence(model, random_seed=0), truth)
+
+
 def on_rows(values):
     return pmd.as_xtensor(np.asarray(values), dims=["row"])
 

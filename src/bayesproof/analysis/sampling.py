@@ -23,7 +23,10 @@ from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
 from bayesproof.graph.draws import from_tree, statistic, to_tree
 from bayesproof.graph.faults import explain_impossible
+from bayesproof.graph.interpret import values_or_nan
 from bayesproof.graph.nuts import Settings, run_nuts
+from bayesproof.graph.probes import possible_point
+from bayesproof.graph.reference import total
 from bayesproof.graph.scales import rescaled
 from bayesproof.graph.walls import inside_walls
 from bayesproof.inputs import Array
@@ -112,7 +115,11 @@ def sample_by_pymc(
     declared: Declared, settings: Settings, rng: np.random.Generator, progressbar: bool, **options: Any
 ) -> xr.DataTree:
     if "initvals" not in options and (error := explain_impossible(declared)):
-        raise error
+        output = total(list(declared.terms.values()))
+        start = possible_point(declared, lambda rows: values_or_nan(output, declared.given, declared.split(rows)))
+        if start is None:
+            raise error
+        options["initvals"] = {name: values[0] for name, values in declared.constrain(start[None]).items()}
     if "step" not in options and NUTS in assign_step_methods(declared.model)[1]:
         options["nuts"] = {"target_accept": settings.target_accept}
     run = partial(

@@ -26,7 +26,9 @@ from bayesproof.graph.interpret import (
     is_foreign,
     scalar_op,
     substitute,
+    values_or_nan,
 )
+from bayesproof.graph.probes import possible_point
 from bayesproof.graph.reduction import reduced_term
 from bayesproof.graph.reference import total
 from bayesproof.graph.rewrites import Rewrite
@@ -208,18 +210,26 @@ class Density:
     def from_model(self, rows: Array) -> Array:
         return self.from_values(rows.take(self.columns, axis=1))
 
-    @property
+    @cached_property
+    @np.errstate(all="ignore")
     def start(self) -> Array:
-        """The model's initial point, except where our coordinates do not reach it."""
-        return np.nan_to_num(self.from_model(self.declared.start[None])[0], posinf=0, neginf=0)
+        """The model's initial point, or another if the density is zero there."""
+        declared = self.declared
+        own = np.nan_to_num(self.from_model(declared.start[None])[0], posinf=0, neginf=0)
+        # This also raises what compiled code could not: an index that is out of range, or a Python operation's error.
+        if np.isfinite(evaluate([self.output], declared.given | self.split(own))[0]) or not self.free:
+            return own
+        other = possible_point(
+            declared, lambda rows: values_or_nan(self.output, declared.given, self.split(self.from_model(rows)))
+        )
+        return own if other is None else self.from_model(other[None])[0]
 
     @cached_property
     def compiled(self) -> Compiled:
-        # Compiled code does not check indices, and cannot pass a Python error on.
-        evaluate([self.output], self.declared.given | self.split(self.start))
+        trials = self.start + np.random.default_rng(0).normal(0, 0.3, (8, len(self.columns)))
         structure = Structure(self.output, self.parameters, self.declared.given)
         compiled = Compiled(structure, self.without)
-        values, gradients = compiled(np.random.default_rng(0).normal(0, 0.3, (8, compiled.size)) + self.start)
+        values, gradients = compiled(np.vstack([self.start, trials]))
         if gradients is not None and np.isnan(gradients[np.isfinite(values)]).any():
             return Compiled(structure, self.without, zeros_absorb=True)
         return compiled
@@ -233,7 +243,7 @@ class Density:
     def starts(self, rng: np.random.Generator, count: int = 64) -> Array:
         """Points scattered about the initial one, at which the density and its gradient are finite."""
         centre = self.start
-        for width in (1.0, 0.1, 3.0, 1e-3, 10.0):
+        for width in (1.0, 0.1, 3.0, 1e-3, 10.0, 1e-6, 1e-9):
             points = centre + width * rng.uniform(-1, 1, (count, centre.size))
             values, gradients = self.compiled(points)
             usable = np.isfinite(values + (0 if gradients is None else gradients.sum(1)))

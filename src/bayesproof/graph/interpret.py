@@ -234,6 +234,18 @@ def evaluate_rows(
     return results
 
 
+def values_or_nan(output: Variable, given: Values, rows: Values) -> Array:
+    """A scalar for each row; NaN where that raises, as a user's function or an index may far from the posterior."""
+    count = len(next(iter(rows.values())))
+    try:
+        return evaluate_rows([output], given, rows)[0].astype(float)
+    except Exception:
+        if count <= 1:
+            return np.full(count, np.nan)
+    halves = slice(count // 2), slice(count // 2, None)
+    return np.concatenate([values_or_nan(output, given, {v: x[half] for v, x in rows.items()}) for half in halves])
+
+
 def _is_static(variable: Variable) -> bool:
     return None not in variable.type.shape
 

@@ -1,5 +1,6 @@
 """Points at which to question a density: spread as the prior is, and far from any draw."""
 
+from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
@@ -11,6 +12,8 @@ from bayesproof.graph.declared import Declared
 from bayesproof.graph.interpret import Evaluation
 from bayesproof.graph.variables import family, parameters
 from bayesproof.inputs import Array
+
+_SEARCHED_VALUES = 10_000_000
 
 
 def _drawn(rv: Variable, state: Evaluation, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
@@ -59,3 +62,17 @@ def strayed(rows: Array, rng: np.random.Generator, count: int) -> Array:
     order = rng.random(bases.shape)
     share = float(rows.shape[1]) ** rng.uniform(-1.5, 0.5, (count, 1))
     return np.where((order < share) | (order == order.min(1, keepdims=True)), moved, bases)
+
+
+def possible_point(declared: Declared, log_density: Callable[[Array], Array]) -> Array | None:
+    """Unconstrained values at which the density is finite, for a model whose initial point the data rule out."""
+    rng = np.random.default_rng(0)
+    size = declared.size + sum(o.data.size for o in declared.observed)
+    count = int(np.clip(_SEARCHED_VALUES // size, 16, 1000))
+    prior = from_prior(declared, rng, count)
+    prior = np.where(np.isfinite(prior), prior, declared.start)
+    rows = np.vstack([prior, strayed(prior, rng, count)])
+    for free in (f for f in declared.free if f.is_discrete):
+        rows[:, free.columns] = rows[:, free.columns].round().clip(-1e9, 1e9)
+    values = log_density(rows)
+    return rows[np.where(np.isfinite(values), values, -np.inf).argmax()] if np.isfinite(values).any() else None

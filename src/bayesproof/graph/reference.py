@@ -9,7 +9,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
-from bayesproof.graph.interpret import Evaluation, Values, evaluate_rows
+from bayesproof.graph.interpret import Evaluation, Values, values_or_nan
 from bayesproof.graph.rounding import doubt
 from bayesproof.inputs import Array
 
@@ -42,7 +42,7 @@ def judge(
     output: Variable, given: Values, rows: Mapping[Variable, Array], claimed: Array, slack: Array | float = 0.0
 ) -> Verdict:
     """Compare `claimed` log densities, good to `slack`, with the model's `output` at rows of its inputs."""
-    values = _evaluated(output, given, rows) if rows else np.full(len(claimed), _evaluated_once(output, given))
+    values = values_or_nan(output, given, rows) if rows else np.full(len(claimed), Evaluation(given)[output])
     top = np.max(values, where=np.isfinite(values), initial=-np.inf)
     size = sum(np.size(array[0]) for array in rows.values())
     with np.errstate(all="ignore"):
@@ -70,19 +70,3 @@ def judge(
         if not is_excused:
             return Verdict(values, confirmed, int(row))
     return Verdict(values, confirmed, None)
-
-
-def _evaluated_once(output: Variable, given: Values) -> float:
-    return float(Evaluation(given)[output])
-
-
-def _evaluated(output: Variable, given: Values, rows: Mapping[Variable, Array]) -> Array:
-    """NaN where the evaluation raises, as a user's function or an index may far from the posterior."""
-    count = len(next(iter(rows.values())))
-    try:
-        return evaluate_rows([output], given, rows)[0].astype(float)
-    except Exception:
-        if count == 1:
-            return np.full(1, np.nan)
-    halves = slice(count // 2), slice(count // 2, None)
-    return np.concatenate([_evaluated(output, given, {v: array[half] for v, array in rows.items()}) for half in halves])

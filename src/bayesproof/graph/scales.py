@@ -38,7 +38,7 @@ _ROWS = 1000
 _LEAST_VARIATION = 0.3
 #: The limits that are tried, in standard deviations of the log scale from its mean.
 _LIMITS = np.arange(-3.0, 4)
-#: Nats by which a limit must fit the slopes better than none.
+#: Nats by which a limit must do better than none, over all the rows.
 _LEAST_GAIN = 3
 
 
@@ -114,27 +114,31 @@ def rescaled(density: Density, draws: Array, is_troubled: bool = False) -> Densi
         return density
     # First with no limits, to see the slopes through the same compiled code.
     unlimited = _in_units(density, effects)
-    slopes = unlimited.compiled(unlimited.from_model(draws))[1]
+    points = unlimited.from_model(draws)
+    slopes = unlimited.compiled(points)[1]
     if slopes is None:
         return unlimited
-    limited = [
-        replace(effect, saturation=_saturation(size, slopes[:, density.slices[effect.free]].reshape(size.shape)))
-        for effect, size in zip(effects, log_widths, strict=True)
-    ]
+    limited = []
+    for effect, size in zip(effects, log_widths, strict=True):
+        own = (array[:, density.slices[effect.free]].reshape(size.shape) for array in (points, slopes))
+        limited.append(replace(effect, saturation=_saturation(size, *own)))
     return _in_units(density, limited)
 
 
-def _saturation(log_widths: Array, slopes: Array) -> Array:
-    """1 / limit for each element. A slope's mean square is the curvature, which grows as 1 + (w / limit)²."""
-    sizes, mean, sd = np.nan_to_num(np.abs(slopes), posinf=0), log_widths.mean(0), log_widths.std(0)
+def _saturation(log_widths: Array, points: Array, slopes: Array) -> Array:
+    """1 / limit for each element, from its values and the density's slopes with no limit.
 
-    def fit(log_limit: Array | float) -> Array:
-        # By Laplace's likelihood, which a few wild slopes do not sway.
-        log_growth = np.logaddexp(0, 2 * (log_widths - log_limit)) / 2
-        return -log_growth.sum(0) - len(sizes) * np.log((sizes * np.exp(-log_growth)).mean(0))
+    The spread of the values times that of the slopes is least where neither depends on the scale.
+    """
+    mean, sd = log_widths.mean(0), log_widths.std(0)
 
-    gains = np.nan_to_num([fit(mean + limit * sd) - fit(np.inf) for limit in _LIMITS], nan=0)
-    return np.where(gains.max(0) > _LEAST_GAIN, np.exp(-mean - _LIMITS[gains.argmax(0)] * sd), 0.0)
+    def misfit(log_limit: Array | float) -> Array:
+        growth = np.exp(np.logaddexp(0, 2 * (log_widths - log_limit)) / 2)
+        values = points * growth
+        return np.log(np.abs(values - values.mean(0)).mean(0) * np.abs(slopes / growth).mean(0))
+
+    gains = np.nan_to_num([misfit(np.inf) - misfit(mean + limit * sd) for limit in _LIMITS], nan=0)
+    return np.where(gains.max(0) * len(points) > _LEAST_GAIN, np.exp(-mean - _LIMITS[gains.argmax(0)] * sd), 0.0)
 
 
 def _in_units(density: Density, effects: list[_Effect]) -> Density:
