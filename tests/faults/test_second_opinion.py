@@ -9,9 +9,9 @@ from scipy import integrate, special, stats
 
 import bayesproof as bp
 from bayesproof.analysis import integration
+from bayesproof.graph import untouched
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
-from bayesproof.verification import untouched
 from bayesproof.verification.reference import Referee
 from tests.helpers import Y, basic, model_of, tree
 

@@ -265,3 +265,10 @@ def test_a_count_by_enumeration():
     assert verify(model, posterior={"k": lambda k: logs[k] + 0.01}).verdict == "fail"
     nearly = np.exp(logs) + np.array([0, 1e-4, -1e-4, 0, 0])
     assert verify(model, posterior={"k": stats.rv_discrete(values=(k, nearly))()}).verdict == "fail"
+
+
+def test_the_integral_of_a_likelihood_with_no_constant_is_not_an_evidence():
+    with pm.Model() as model:
+        pm.CustomDist("y", pm.Normal("mu"), logp=lambda y, mu: -((y - mu) ** 2) / 2, observed=[0.3, -0.5, 1.2])
+    with pytest.raises(bp.UnsupportedModelError, match="custom density of `y`"):
+        bp.verify(model, bp.Solution(log_evidence=-4.214963 + 1.5 * np.log(2 * np.pi)), random_seed=0)

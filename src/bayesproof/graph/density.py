@@ -228,6 +228,11 @@ class Density:
     def compiled(self) -> Compiled:
         trials = self.start + np.random.default_rng(0).normal(0, 0.3, (8, len(self.columns)))
         structure = Structure(self.output, self.parameters, self.declared.given)
+        # An impossible state is sure to make the gradient 0 × inf, so that needs no trial.
+        tables = [one.log_weights for one in self.summed if one.states is not None]
+        start = self.declared.given | self.declared.split(self.to_model(self.start[None])[0])
+        if not all(np.isfinite(table).all() for table in evaluate(tables, start)):
+            return Compiled(structure, self.without, zeros_absorb=True)
         compiled = Compiled(structure, self.without)
         values, gradients = compiled(np.vstack([self.start, trials]))
         if gradients is not None and np.isnan(gradients[np.isfinite(values)]).any():

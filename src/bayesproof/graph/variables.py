@@ -18,7 +18,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
 from bayesproof.graph.dims import as_tensors, with_dims_of
-from bayesproof.graph.interpret import Evaluation, evaluate
+from bayesproof.graph.interpret import Evaluation, evaluate, generators
 from bayesproof.inputs import Array
 
 
@@ -123,7 +123,10 @@ def initial_value(rv: Variable, transform: Any, initval: Any, state: Evaluation)
     """The unconstrained initial value. The constrained one is left in `state`, for the variable's children."""
 
     def run(graph: Variable) -> Array:
-        return np.asarray(state[as_tensors([graph])[0]])
+        (plain,) = as_tensors([graph])
+        # Some initial values are random draws. They must not differ from one call to the next.
+        state.values = generators([plain], np.random.default_rng(0)) | state.values
+        return np.asarray(state[plain])
 
     if initval is None or isinstance(initval, str):
         try:

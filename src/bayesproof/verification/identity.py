@@ -54,6 +54,9 @@ def _points(declared: Declared, claim: Claim, draws: Points | None, width: float
     else:
         chosen = rng.integers(len(next(iter(draws.values()))), size=count)
         points = {name: values[chosen] for name, values in draws.items()}
+        # A sparse posterior's draws can all have rounded to one end, and a spread cannot show at one point.
+        if len(np.unique(np.hstack([x.reshape(count, -1) for x in interior(declared, points).values()]), axis=0)) == 1:
+            return _points(declared, claim, None, width, rng)
     for free in (f for f in declared.free if f.name in claim.posterior):
         own = claimed_points(claim.posterior[free.name], free.shape, count // 2, rng)
         if own is not None:

@@ -1,7 +1,7 @@
 """The simulated side of a report: the draws, the bridge, and an independent method where there is no closed form."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
 from typing import Any
 
@@ -15,6 +15,7 @@ from bayesproof.analysis.sampling import convergence_fault, sample_declared
 from bayesproof.bridge.estimator import Options
 from bayesproof.bridge.solver import REPLICATES
 from bayesproof.errors import BadDrawsError, UnreliableEstimateError, UnsupportedModelError
+from bayesproof.graph.certificate import with_fallback
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
 from bayesproof.graph.distributions import Distribution
@@ -80,22 +81,29 @@ class Simulation:
     def _add(self, part: Part, *tests: sampled.Tests) -> None:
         self._tests += [replace(test, part=part) for test in tests]
 
-    @cached_property
-    def _draws(self) -> integration.Draws:
-        return integration.read_draws(Density.of(self.declared), self.trace, _OPTIONS, self.rng)
+    def _bridge_on(self, density: Density, options: Options) -> Evidence:
+        self._draws = integration.read_draws(density, self.trace, options, self.rng)
+        if not density.free:
+            return integration.without_parameters(density).evidence
+        return integration.bridge_draws(self._draws, options, self.rng).evidence
 
     @cached_property
     def _bridge(self) -> Evidence | None:
-        if not self._draws.density.free:
-            return integration.without_parameters(self._draws.density).evidence
+        density = Density.of(self.declared)
         for options in (_OPTIONS, Options()):
             try:
-                found = integration.bridge_draws(self._draws, options, self.rng).evidence
+                found = with_fallback(density, partial(self._bridge_on, options=options))
             except (UnreliableEstimateError, UnsupportedModelError) as error:
                 doubt = f"The bridge gave no estimate. {error}"
                 continue
             self.notes += found.notes
             if (missed := found.diagnostics.get("missed_mass", 0)) * len(self.rows) > _MISSED_DRAWS:
+                # This needs no reference: the bridge has sampled and weighed that mass itself.
+                error_of_share = found.se + np.sqrt(missed / len(self.rows))
+                test = sampled.Tests(
+                    "mass unvisited", "", 0.0, missed, error_of_share, REPLICATES // 2, against="bridge"
+                )
+                self._tests.append(test)
                 self.doubts.append(f"The draws lack {100 * missed:.2g}% of the posterior, which the bridge found.")
             return found
         self.doubts.append(doubt)
@@ -220,9 +228,11 @@ class Simulation:
             self._tests += sampled.dependence_tests(names, self._by_chain(ours), theirs)
 
     def against_other_method(self, referee: Referee, offset: tuple[float, float] | None) -> None:
-        if self.shape[1] < _MIN_DRAWS or (reference := self._reference(referee)) is None:
+        if self.shape[1] < _MIN_DRAWS:
             return
         found = self._bridge
+        if (reference := self._reference(referee)) is None:
+            return
         method = reference.method
         self.notes.append(f"The sampler and the bridge were checked against {method}, whose values stand as `exact`.")
         ours, theirs, compared = self.points, reference.points, self.declared.free

@@ -8,11 +8,14 @@ import numpy as np
 import xarray as xr
 
 from bayesproof import inputs
+from bayesproof.analysis.custom_likelihoods import check_custom_likelihoods
 from bayesproof.analysis.evidence import prior_mass
 from bayesproof.bridge.estimator import Options
 from bayesproof.errors import ImproperPriorError, InputError, UnsupportedModelError
 from bayesproof.graph.audit import audit
+from bayesproof.graph.building_blocks import has_custom_density
 from bayesproof.graph.declared import Declared
+from bayesproof.graph.density import Density
 from bayesproof.graph.faults import explain_impossible
 from bayesproof.graph.identity import Points
 from bayesproof.solution import Solution
@@ -153,6 +156,10 @@ def _offset(
         audited = audit(declared, potentials)
         if claim is not None and claimed is None:
             return None
+        if any(has_custom_density(declared, observed.rv) for observed in declared.observed):
+            density = Density.of(declared)
+            near = density.starts(rng) if density.free else np.empty((1, 0))
+            check_custom_likelihoods(declared, audited, density.to_model(near), rng)
         mass = prior_mass(declared, audited, "bridge", Options(), rng)
     except (ImproperPriorError, UnsupportedModelError) as error:
         if claimed is None:
