@@ -12,6 +12,7 @@ from bayesproof import inputs
 from bayesproof.analysis import integration
 from bayesproof.analysis.custom_likelihoods import check_custom_likelihoods
 from bayesproof.bridge.estimator import Options
+from bayesproof.display import progress
 from bayesproof.errors import InputError, NotConjugateError, UnreliableEstimateError, UnsupportedModelError
 from bayesproof.graph import audit as auditing
 from bayesproof.graph.audit import Audit
@@ -125,7 +126,8 @@ def _integrate(
     if not density.free:
         return integration.without_parameters(density)
     if method == "quadrature":
-        return integration.by_quadrature(density, options.target_se)[0]
+        with progress("Integrating", options.progressbar):
+            return integration.by_quadrature(density, options.target_se)[0]
     return integration.by_bridge(density, trace, options, rng, is_whole)
 
 

@@ -15,6 +15,7 @@ from bayesproof.bridge.modes import Far
 from bayesproof.bridge.partition import MissedModeError, bridge_all_modes
 from bayesproof.bridge.target import Sample, Target
 from bayesproof.bridge.tempering import temper
+from bayesproof.display import progress
 from bayesproof.errors import BadDrawsError, InputError, InvalidDensityError, MismatchError, UnreliableEstimateError
 from bayesproof.graph import symmetry
 from bayesproof.graph.certificate import certify, certify_at, mismatch, watched, with_fallback
@@ -29,6 +30,8 @@ from bayesproof.results import Evidence
 
 #: With `target_se`, chains are lengthened up to this many draws.
 MAX_DRAWS = 64_000
+#: Past this many parameters, a few thousand particles no longer weigh modes reliably.
+MAX_TEMPERED = 30
 
 
 @dataclass(frozen=True)
@@ -127,7 +130,8 @@ def by_bridge(
 
     A density that is not the whole model cannot be handed to PyMC's samplers.
     """
-    return with_fallback(plain, partial(_bridge, trace=trace, options=options, rng=rng, is_whole=is_whole))
+    with progress("Integrating", options.progressbar):
+        return with_fallback(plain, partial(_bridge, trace=trace, options=options, rng=rng, is_whole=is_whole))
 
 
 def _bridge(
@@ -142,8 +146,10 @@ def _bridge(
         draws = _sample(plain, Settings(), options, rng, is_whole)
         try:
             integral = bridge_draws(draws, options, rng)
-        except (InvalidDensityError, MismatchError, MissedModeError):
+        except (InvalidDensityError, MismatchError):
             raise
+        except MissedModeError as error:
+            draws, integral = _weigh_modes(draws, error, options, rng)
         except UnreliableEstimateError:
             draws, integral = _sample_better(plain, options, rng, is_whole)
     length = max(draws.points.shape[1], Settings.draws)
@@ -185,12 +191,16 @@ def _sample(
         idata = sample_by_pymc(plain.declared, settings, rng, options.progressbar)
         return read_draws(plain, Trace.of(plain.declared, idata), options, rng)
     starts = plain.starts(rng)
-    return _tempered(Draws(plain, 5 * (starts - starts.mean(0))[None] + starts.mean(0)), rng)
+    return _tempered(Draws(plain, 5 * (starts - starts.mean(0))[None] + starts.mean(0)), rng, from_the_prior=False)
 
 
-def _tempered(draws: Draws, rng: np.random.Generator) -> Draws:
+def _tempered(draws: Draws, rng: np.random.Generator, from_the_prior: bool) -> Draws:
     """New draws that give each mode its due, from a normal that covers all the chains and is wider than they are."""
     rows = draws.folded.rows
+    if from_the_prior:
+        wide = _scattered(draws.folded.density, rng, len(rows))
+        wide = draws.folded.fold(np.where(np.isfinite(wide), wide, rows))
+        rows = np.vstack([rows, wide.clip(*np.quantile(wide, [0.05, 0.95], axis=0))])
     cover = fit_normal(Sample.unevaluated(rows))
     d = rows.shape[1]
     flow = Flow((*cover.layers, Diagonal(np.zeros(d), np.full(d, 1 + min(0.5, 2 / np.sqrt(d))))))
@@ -207,15 +217,29 @@ def _sample_better(
     try:
         return draws, bridge_draws(draws, options, rng)
     except BadDrawsError as error:
-        if isinstance(error, MissedModeError) or len(plain.columns) > 30 or not np.abs(draws.points).max() < 1e15:
-            raise
-    draws = _tempered(draws, rng)
-    integral = bridge_draws(draws, options, rng)
-    notes = (
-        *integral.evidence.notes,
-        "The chains stayed in different modes, so the draws were made by tempering.",
-    )
-    return draws, replace(integral, evidence=replace(integral.evidence, notes=notes))
+        return _weigh_modes(draws, error, options, rng)
+
+
+def _weigh_modes(
+    draws: Draws, refusal: BadDrawsError, options: estimator.Options, rng: np.random.Generator
+) -> tuple[Draws, Integral]:
+    """The last resort, for chains that stayed in different modes, or that missed some which could not be counted."""
+    if draws.points.shape[-1] > MAX_TEMPERED or not np.abs(draws.points).max() < 1e15:
+        raise refusal
+    is_missed = isinstance(refusal, MissedModeError)
+    try:
+        tempered = _tempered(draws, rng, from_the_prior=is_missed)
+        integral = bridge_draws(tempered, options, rng)
+    except MissedModeError as error:
+        if is_missed:
+            raise refusal from error
+        return _weigh_modes(draws, error, options, rng)
+    except UnreliableEstimateError as error:
+        if is_missed and not isinstance(error, MismatchError):
+            raise refusal from error
+        raise
+    note = "The chains did not give each mode its due, so the draws were made by tempering."
+    return tempered, replace(integral, evidence=replace(integral.evidence, notes=(*integral.evidence.notes, note)))
 
 
 def bridge_draws(draws: Draws, options: estimator.Options, rng: np.random.Generator) -> Integral:

@@ -11,6 +11,7 @@ from bayesproof import inputs
 from bayesproof.analysis.custom_likelihoods import check_custom_likelihoods
 from bayesproof.analysis.evidence import prior_mass
 from bayesproof.bridge.estimator import Options
+from bayesproof.display import progress
 from bayesproof.errors import ImproperPriorError, InputError, UnsupportedModelError
 from bayesproof.graph.audit import audit
 from bayesproof.graph.building_blocks import has_custom_density
@@ -49,7 +50,9 @@ def verify(
         The most often that a report fails when everything is right, however many rows it has.
     """
     rate = read_rate(false_alarm_rate)
-    return verify_declared(Declared(model), claim, idata, rate, potentials, inputs.generator(random_seed), progressbar)
+    declared, rng = Declared(model), inputs.generator(random_seed)
+    with progress("Verifying", progressbar):
+        return verify_declared(declared, claim, idata, rate, potentials, rng, progressbar)
 
 
 def read_rate(false_alarm_rate: float) -> float:
