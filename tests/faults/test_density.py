@@ -62,6 +62,13 @@ def an_unused_count_that_cuts_its_rate():
     return BASIC_LOG_EVIDENCE + stats.norm.logsf(0, 0.25, 0.5)
 
 
+def classes_declared_before_a_number_of_trials():
+    z, p = pm.Categorical("z", [0.2, 0.3, 0.5], shape=7), np.array([0.1, 0.4, 0.8])
+    y = np.array([0, 1, 4, 2, 0, 5, 3])
+    pm.Binomial("y", pm.DiscreteUniform("n", 2, 20), pt.as_tensor(p)[z], observed=y)
+    return np.log(np.mean([(stats.binom.pmf(y[:, None], n, p) @ [0.2, 0.3, 0.5]).prod() for n in range(2, 21)]))
+
+
 def a_slice_at_a_switchpoint():
     k = pm.DiscreteUniform("k", 1, 3)
     pm.Normal("y", pt.as_tensor(Y)[:k].sum(), 1, observed=0.5)
@@ -125,6 +132,7 @@ def a_logarithm_behind_a_wall():
         indicators_that_a_parameter_couples,
         a_state_that_one_element_rules_out,
         an_unused_count_that_cuts_its_rate,
+        classes_declared_before_a_number_of_trials,
         a_slice_at_a_switchpoint,
         a_probability_with_no_events,
         a_category_with_no_events,

@@ -120,7 +120,7 @@ def certify(density: Density, typical: Array | None = None) -> None:
 def _point_count(density: Density) -> int:
     declared = density.declared
     size = declared.size + sum(o.data.size for o in declared.observed if o.name in density.terms)
-    states = prod(len(one.states) for one in density.summed if one.states is not None)
+    states = prod(one.count for one in density.summed)
     return int(np.clip(_VALUES // max(1, size * states), _FEWEST_POINTS, _MOST_POINTS))
 
 

@@ -27,7 +27,7 @@ from pytensor.graph.basic import Variable
 from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS, compile_numba_function_src
 
 from bayesproof.graph.compiling import compiling
-from bayesproof.graph.guards import guarded, with_absorbing_zeros, within_bounds
+from bayesproof.graph.guards import guarded, with_absorbing_zeros
 from bayesproof.graph.interpret import checks_as_switches, substitute
 from bayesproof.graph.rewrites import Rewrite
 from bayesproof.graph.stable import stabilise
@@ -123,7 +123,7 @@ def _gradient(output: Variable, parameters: list[Variable]) -> Variable | None:
 
 def _compile(structure: Structure, without: frozenset[Rewrite], zeros_absorb: bool) -> _Code:
     output, parameters, slots = structure.rebuild()
-    graphs = within_bounds(checks_as_switches([output]), parameters)
+    graphs = checks_as_switches([output])
     output = rewrite_pregrad((graphs if Rewrite.STABLE_LOGS in without else stabilise(graphs))[0])
     gradient = _gradient(output, parameters)
     if gradient is not None and zeros_absorb:

@@ -18,6 +18,7 @@ from bayesproof.graph.compiled import Compiled
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.discrete import Summed, sum_out
 from bayesproof.graph.faults import explain_impossible
+from bayesproof.graph.guards import within_bounds
 from bayesproof.graph.interpret import (
     Evaluation,
     dependents,
@@ -100,15 +101,17 @@ class Density:
                 terms[observed.name] = reduced
                 rewrites.add(Rewrite.STATISTICS)
         values = [f.value for f in free]
+        output = total([*terms.values(), declared.new_input(constant)])
+        output, *tables = within_bounds([output, *(one.log_weights for one in summed)], values)
         return cls(
             declared,
             free,
-            output=total([*terms.values(), declared.new_input(constant)]),
+            output=output,
             parameters=values,
             values=values,
             terms=chosen,
             constant=constant,
-            summed=summed,
+            summed=[replace(one, log_weights=table) for one, table in zip(summed, tables, strict=True)],
             rewrites=frozenset(rewrites),
             without=without,
             remake=partial(cls.of, declared, names, constants),

@@ -35,25 +35,36 @@ class Summed:
     #: (state, block): log weights. With no `states`, nothing depended on the variable, and this is its own term.
     log_weights: Variable
 
+    @property
+    def count(self) -> int:
+        """How many times as dear it makes an evaluation."""
+        return 1 if self.states is None else len(self.states)
+
 
 def sum_out(
     declared: Declared, terms: Terms, stabilise: Callable[[list[Variable]], list[Variable]]
 ) -> tuple[Terms, list[Summed]]:
     """The terms after summing, and the variables that have gone, in that order."""
     terms, gone, states = dict(terms), [], 1
+
+    def involving(free: Free) -> list[str]:
+        return [name for name, term in terms.items() if term in dependents([term], [free.value])]
+
+    used = []
     for free in reversed([f for f in declared.free if f.is_discrete and f.name in terms]):
-        involved = [name for name, term in terms.items() if term in dependents([term], [free.value])]
-        graphs = [terms[name] for name in involved]
-        if graphs == [declared.terms[free.name]] and _is_normalised(free):
-            found: tuple[Variable, Summed] | None = _unused(free, graphs[0])
+        if involving(free) == [free.name] and _is_normalised(free):
+            terms[free.name], summed = _unused(free, terms[free.name])
+            gone.append(summed)
         else:
-            found = _summed(declared, free, stabilise(graphs), _MAX_STATES // states)
-        if found is not None:
-            for name in involved:
-                del terms[name]
+            used.append(free)
+    # The longest first: summing over a variable ties together all the entries that it bears on.
+    for free in sorted(used, key=lambda f: -prod(f.shape)):
+        names = involving(free)
+        if found := _summed(declared, free, stabilise([terms[name] for name in names]), _MAX_STATES // states):
+            terms = {name: term for name, term in terms.items() if name not in names}
             terms[free.name], summed = found
             gone.append(summed)
-            states *= 1 if summed.states is None else len(summed.states)
+            states *= summed.count
     return terms, gone
 
 
