@@ -223,11 +223,13 @@ def evaluate_rows(
 ) -> list[Array]:
     """The outputs for each entry of the first axis of `rows`, in bounded working memory."""
     count = len(next(iter(rows.values())))
-    first = Evaluation(given, {v: array[:1] for v, array in rows.items()})
-    results = [np.empty((count, *np.shape(first[v])[v in first.batched :]), v.dtype) for v in outputs]
-    fixed = {v: value for v, value in first.values.items() if v not in first.batched}
-    step = max(1, _ELEMENTS_AT_ONCE // max(1, sum(np.size(first.values[v]) for v in first.batched)))
-    for start in range(0, count, step):
+    chunk = make(given, {v: array[:1] for v, array in rows.items()})
+    results = [np.empty((count, *np.shape(chunk[v])[v in chunk.batched :]), v.dtype) for v in outputs]
+    for result, output in zip(results, outputs, strict=True):
+        result[:1] = read(chunk, output)
+    fixed = {v: value for v, value in chunk.values.items() if v not in chunk.batched}
+    step = max(1, _ELEMENTS_AT_ONCE // max(1, sum(np.size(chunk.values[v]) for v in chunk.batched)))
+    for start in range(1, count, step):
         chunk = make(fixed, {v: array[start : start + step] for v, array in rows.items()})
         for result, output in zip(results, outputs, strict=True):
             result[start : start + step] = read(chunk, output)
