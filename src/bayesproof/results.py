@@ -31,6 +31,8 @@ class Dataset:
     is_partial: bool = False
     #: A hash of the values that are scored by a probability.
     discrete_digest: int | None = field(default=None, metadata=OPTIONAL)
+    #: How many of the values are fixed by the others, as the last of a simplex is. A density leaves those out.
+    determined: int | None = field(default=None, metadata=OPTIONAL)
 
 
 @dataclass(frozen=True, repr=False, eq=False)

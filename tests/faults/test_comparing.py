@@ -159,3 +159,16 @@ def test_transformed_data_with_their_jacobian(values, log_jacobian, equivalent):
 def test_a_jacobian_does_not_excuse_other_data():
     with pytest.raises(bp.IncomparableError, match="different data"):
         against_transformed(np.log(POSITIVE) + np.array([0, 0, 0.1, 0]), -np.log(POSITIVE))
+
+
+@pytest.mark.parametrize(
+    ("y", "constrained"),
+    [
+        ([0.2, 0.3, 0.5], lambda y: pm.Dirichlet("y", [1, 2, 3], observed=y)),
+        ([0.2, 0.3, -0.5], lambda y: pm.ZeroSumNormal("y", 1, observed=y)),
+    ],
+)
+def test_densities_in_different_dimensions(y, constrained):
+    rivals = {"plain": model_of(lambda: pm.Normal("y", observed=y)), "tied": model_of(lambda: constrained(y))}
+    with pytest.raises(bp.IncomparableError, match="different dimensions"):
+        bp.compare(rivals)

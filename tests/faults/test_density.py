@@ -75,6 +75,35 @@ def a_slice_at_a_switchpoint():
     return special.logsumexp(normal(0.5, Y.cumsum()), b=1 / 3)
 
 
+def levels_joined_at_a_switchpoint():
+    k = pm.DiscreteUniform("k", 1, 2)
+    pm.Normal("y", pt.concatenate([pt.zeros(k), pt.ones(3 - k) * pm.Normal("mu")]), 1, observed=Y)
+    covariances = [np.eye(3) + np.outer(after, after) for after in ([0, 1, 1], [0, 0, 1])]
+    return np.log(np.mean([stats.multivariate_normal.pdf(Y, cov=c) for c in covariances]))
+
+
+def a_network_of_tables():
+    table = np.array([[0.7, 0.2, 0.1], [0.1, 0.3, 0.6]])
+    z = pm.Categorical("z", pt.as_tensor(table)[pm.Categorical("c", [0.4, 0.6])])
+    pm.Normal("y", pt.as_tensor(Y)[z], 1, observed=0.5)
+    return np.log([0.4, 0.6] @ table @ stats.norm.pdf(0.5, Y))
+
+
+def an_index_from_a_continuous_variable():
+    pm.Normal("y", pt.as_tensor(Y)[pt.floor(pm.Uniform("u", 0, 3)).astype("int64")], 1, observed=0.5)
+    return np.log(stats.norm.pdf(0.5, Y).mean())
+
+
+def a_recursion():
+    pm.GARCH11("y", pm.Uniform("omega", 0.2, 2), 0.2, 0.3, 1.0, observed=Y)
+
+    def likelihood(omega):
+        second = omega + 0.2 * Y[0] ** 2 + 0.3
+        return stats.norm.pdf(Y, 0, np.sqrt([1, second, omega + 0.2 * Y[1] ** 2 + 0.3 * second])).prod()
+
+    return log_quad(likelihood, 0.2, 2) - np.log(1.8)
+
+
 def a_probability_with_no_events(n=256):
     pm.Bernoulli("y", pm.Normal("p", 0.3, 0.2), observed=np.zeros(n))
     return log_quad(lambda p: stats.norm.pdf(p, 0.3, 0.2) * (1 - p) ** n, 0, 1)
@@ -134,6 +163,10 @@ def a_logarithm_behind_a_wall():
         an_unused_count_that_cuts_its_rate,
         classes_declared_before_a_number_of_trials,
         a_slice_at_a_switchpoint,
+        levels_joined_at_a_switchpoint,
+        a_network_of_tables,
+        an_index_from_a_continuous_variable,
+        a_recursion,
         a_probability_with_no_events,
         a_category_with_no_events,
         a_rate_with_no_events,

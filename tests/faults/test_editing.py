@@ -229,3 +229,12 @@ def test_large_data_take_bounded_memory():
     tracemalloc.stop()
     assert peak < 600e6
     assert swap.table["mean_new"][0] == pytest.approx(y.sum() / (len(y) + 0.25))
+
+
+@pytest.mark.parametrize(
+    "between", [lambda x: pm.Normal("f", x, 0.1), lambda x: pm.Normal("seen", pm.Normal("m"), 1, observed=x)]
+)
+def test_new_data_that_the_predictions_would_ignore(between):
+    model = model_of(lambda: pm.Normal("y", between(pm.Data("x", [0.0, 1, 2])), 0.1, observed=[0, 1, 2]))
+    with pytest.raises(bp.InputError, match="`at` changes `x`"):
+        bp.predict(model, at={"x": [10, 20, 30]})

@@ -284,3 +284,12 @@ def test_bambi_s_intercept_is_the_one_in_its_summary():
     )
     spread = 0.04 + 4 * np.outer(data.x, data.x) + 0.25 * np.eye(6)
     assert_evidence(swap.evidences["new"], stats.multivariate_normal.logpdf(data.y, np.ones(6), spread))
+
+
+def test_a_point_must_be_possible_given_the_rest_of_the_statement():
+    model = model_of(lambda: pm.Binomial("y", 10, pm.Uniform("b", 0, pm.Uniform("a", 0, 1)), observed=3))
+    for statement in ("b == 0.5 and a == 0.4", "a < 0.4 and b == 0.5"):
+        with pytest.raises(bp.InputError, match="rules out"):
+            bp.hypotheses(model, statement)
+    found = bp.hypotheses(model, "b == 0.5 and a == 0.6", "b == 0.5 and a == 0.5").evidences
+    assert [e.log_evidence for e in found.values()] == pytest.approx([stats.binom.logpmf(3, 10, 0.5)] * 2)

@@ -163,9 +163,9 @@ def prior_mass(declared: Declared, audit: Audit, method: str, options: Options, 
         alone = auditing.prior_terms(declared, audit.must_be_normalised)
         if alone >= names or alone & (audit.unnormalised.keys() - audit.must_be_normalised):
             raise UnsupportedModelError(
-                f"The prior of `{min(audit.must_be_normalised)}` has mass {np.exp(mass.log_evidence):.4g}, not 1, and "
-                "no constant can mend it: it has a point mass, or lacks a factor that depends on other variables. "
-                "Give it a normalised density."
+                f"The prior of `{min(audit.must_be_normalised)}` has mass {np.exp(mass.log_evidence):.4g}, not 1. "
+                "Dividing by that is unsafe, as it may have a point mass, or lack a factor that depends on other "
+                "variables. Give it a normalised density."
             )
         prior_mass(
             declared,

@@ -81,7 +81,7 @@ def _read(
     statement = read(declared, text)
     with _naming(text):
         _refuse_improper(prior_terms(declared, variables_in(declared, *statement.graphs)).intersection(improper))
-        solved = ties.solve(declared, statement.differences)
+        solved = ties.solve(declared, statement.differences, [margin.graph for margin in statement.margins])
         roles = dict(potentials)
         if solved:
             declared, new_roles = editing.assigned(declared, solved, keep=statement.names)

@@ -30,7 +30,9 @@ def check_same_data(data: Mapping[str, Dataset]) -> tuple[str, ...]:
     """Refuse models of different data, and return notes on what could not be seen."""
     distinct: dict[object, str] = {}
     for name, d in data.items():
-        distinct.setdefault((d.size, d.digests, d.discrete, d.discrete_digest, d.trials, d.is_partial), name)
+        distinct.setdefault(
+            (d.size, d.digests, d.discrete, d.discrete_digest, d.determined, d.trials, d.is_partial), name
+        )
     for a, b in combinations(distinct.values(), 2):
         _check_pair(f"Models {a!r} and {b!r}", data[a], data[b])
     notes = []
@@ -52,6 +54,12 @@ def _check_pair(pair: str, first: Dataset, second: Dataset) -> None:
         )
     if first.size != second.size or first.discrete is None or second.discrete is None:
         return
+    if len({first.determined, second.determined} - {None}) > 1:
+        raise IncomparableError(
+            f"{pair} have densities in different dimensions, whose ratio depends on the units: of {first.size} values, "
+            f"{first.determined} are fixed by the rest in the first, as by a sum, and {second.determined} in the "
+            "second. Give both the same constraint."
+        )
     digests = {first.discrete_digest, second.discrete_digest} - {None}
     if first.discrete != second.discrete or len(digests) > 1:
         raise IncomparableError(

@@ -12,6 +12,7 @@ import pymc as pm
 import xarray as xr
 from pymc.sampling.mcmc import assign_step_methods
 from pymc.step_methods import NUTS
+from pytensor.graph.traversal import toposort
 from scipy import special
 
 from bayesproof import chains, inputs
@@ -23,7 +24,7 @@ from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
 from bayesproof.graph.draws import from_tree, statistic, to_tree
 from bayesproof.graph.faults import explain_impossible
-from bayesproof.graph.interpret import values_or_nan
+from bayesproof.graph.interpret import is_foreign, values_or_nan
 from bayesproof.graph.nuts import Settings, run_nuts
 from bayesproof.graph.probes import possible_point
 from bayesproof.graph.reference import total
@@ -137,7 +138,15 @@ def sample_by_pymc(
         idata_kwargs={"include_transformed": True},
         **options,
     )
-    idata = compiling(run)
+    try:
+        idata = compiling(run)
+    except (IndexError, ValueError) as error:
+        if any(is_foreign(node.op) for node in toposort(list(declared.terms.values()))):
+            raise
+        raise UnsupportedModelError(
+            f"PyMC's sampler failed: {str(error).partition('\n')[0]}. It also tries values outside a discrete "
+            "variable's support, so use `switch` or `clip` where such a variable sets an index or a length."
+        ) from error
     if idata["posterior"].sizes["chain"] < settings.chains or idata["posterior"].sizes["draw"] < settings.draws:
         raise KeyboardInterrupt
     fault = convergence_fault(declared, from_tree(declared, idata), statistic(idata, "diverging"))

@@ -28,6 +28,8 @@ _VALUES = 1_000_000
 _FEWEST_POINTS, _MOST_POINTS = 5, 64
 #: Ours is cheap, so it is evaluated at this many times as many, and the most telling are chosen.
 _CANDIDATES = 4
+#: Rows take turns, in cycles of this length, at the ways of choosing discrete values.
+_KINDS = 8
 _JACOBIAN_TOLERANCE = 1e-6
 
 
@@ -112,7 +114,7 @@ def certify(density: Density, typical: Array | None = None) -> None:
             points = density.from_model(start + share * (values - start) + 0.1 * rng.standard_normal(values.shape))
             verdict = _compare(density, _whole_counts(density, points), unreached[:0], rng)
     if not verdict.confirmed.any():
-        raise mismatch(density, "PyMC's own log density is not finite, or is all rounding error, near the draws")
+        raise mismatch(density, "PyMC's own is not finite, or is all rounding error, near the draws")
     if Rewrite.COORDINATES in density.rewrites:
         _check_jacobian(density, centres[: 1 if centres.shape[1] > 200 else 3])
 
@@ -169,6 +171,11 @@ def _compare(density: Density, points: Array, unreached: Array, rng: np.random.G
     for summed in reversed(density.summed):
         shares = _fill_in(density, summed, values, rng)
         claimed = np.where(np.isneginf(claimed), claimed, claimed + shares)
+    if listed := [one for one in density.summed if one.states is not None]:
+        # A sum that lacks a state would have mass just outside its own.
+        for row in range(_KINDS - 1, len(values), _KINDS):
+            values[row] = _outside(listed[rng.integers(len(listed))], values[row], rng)
+            claimed[row] = -np.inf
     own = total([declared.untouched_terms[name] for name in density.terms])
     verdict = judge(own, declared.given, declared.split(values), claimed, slack)
     if (row := verdict.difference) is not None:
@@ -181,23 +188,28 @@ def _fill_in(density: Density, summed: Summed, values: Array, rng: np.random.Gen
     """Give the variable random values in these rows, and return their log probabilities according to the sum.
 
     The model's density is the summed one times that probability. Half of the rows are drawn from it, most of the rest
-    evenly from the possible states, and a few from any state or just outside them all.
+    evenly from the possible states, and a few from any state.
     """
     declared, count = density.declared, len(values)
     (logs,) = evaluate_rows([summed.log_weights], declared.given, declared.split(values))
     if summed.states is None:
         return logs.reshape(count, -1).sum(1)
-    kind = np.arange(count) % 8
+    kind = np.arange(count) % _KINDS
     scores = np.where((kind % 2 == 0)[:, None, None], logs, np.where(np.isfinite(logs), 0, -np.inf))
     scores = np.where((kind == 3)[:, None, None], 0, scores)
     chosen = (np.nan_to_num(scores, nan=-np.inf, neginf=-np.inf) + rng.gumbel(size=logs.shape)).argmax(1)
     filled = summed.states[chosen, np.arange(logs.shape[2])].reshape(count, -1)
     shares = (np.take_along_axis(logs, chosen[:, None], 1)[:, 0] - special.logsumexp(logs, axis=1)).sum(1)
-    for row in np.flatnonzero(kind == 7):
-        filled[row, rng.integers(filled.shape[1])] = rng.choice([summed.states.min() - 1, summed.states.max() + 1])
-        shares[row] = -np.inf
     values[:, summed.free.columns] = filled
     return shares
+
+
+def _outside(summed: Summed, row: Array, rng: np.random.Generator) -> Array:
+    assert summed.states is not None
+    moved = row.copy()
+    columns = summed.free.columns
+    moved[rng.integers(columns.start, columns.stop)] = rng.choice([summed.states.min() - 1, summed.states.max() + 1])
+    return moved
 
 
 def _check_jacobian(density: Density, rows: Array) -> None:
@@ -213,8 +225,9 @@ def mismatch(density: Density, cause: str, values: Array | None = None) -> Misma
         point = density.declared.constrain(values[None])
         place = "".join(f", {name} = {value[0]:.4g}" for name, value in point.items() if value.ndim == 1)
     error = MismatchError(
-        f"The log density could not be certified as the model's own: {cause}{place}. If the model has a custom "
-        "operation, check that it gives the same value each time, and in Python as under Numba."
+        f"The log density could not be certified as the model's own: {cause}{place}. If a scale has shrunk onto tied "
+        "data, the evidence may be infinite: give it an inverse Gamma prior. If the model has a custom operation, "
+        "check that it gives the same value each time."
     )
     error.rewrites, error.values = density.rewrites, values
     return error

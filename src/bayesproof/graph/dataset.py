@@ -15,7 +15,7 @@ from bayesproof.graph.building_blocks import has_custom_density
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.dims import as_tensors
 from bayesproof.graph.interpret import evaluate, scalar_op, substitute
-from bayesproof.graph.variables import Observed, family, is_random, parameters
+from bayesproof.graph.variables import Observed, family, is_random, own_transform, parameters
 from bayesproof.inputs import Array
 from bayesproof.results import Dataset
 
@@ -43,11 +43,21 @@ def describe_data(declared: Declared, result: Audit, measured: Mapping[str, Arra
         families={o.name: family(o.rv) for o in declared.observed},
         is_partial=any(result.roles[name] == "likelihood" for name in declared.potentials),
         discrete_digest=None if discrete is None else _digest(discrete),
+        determined=None if discrete is None else sum(_determined(declared, o) for o in declared.observed),
     )
 
 
 def _digest(array: Array) -> int:
     return int(pd.util.hash_array(array.astype(float).ravel() + 0.0).sum())
+
+
+def _determined(declared: Declared, observed: Observed) -> int:
+    """A distribution's own transform keeps one value for each dimension that its support has."""
+    rv = observed.rv
+    if not getattr(rv.owner.op, "ndim_supp", None) or not rv.dtype.startswith("float") or not own_transform(rv):
+        return 0
+    (free_values,) = declared.in_values([own_transform(rv).forward(observed.value, *rv.owner.inputs)])
+    return observed.data.size - evaluate([free_values], declared.given | declared.split(declared.start))[0].size
 
 
 def _discrete_values(declared: Declared, measured: Mapping[str, Array]) -> Array | None:

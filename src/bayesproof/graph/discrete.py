@@ -15,12 +15,15 @@ from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.replace import vectorize_graph
 
 from bayesproof.graph.declared import Declared
-from bayesproof.graph.dependence import RaggedError, Span, conjuncts, spans, summands
-from bayesproof.graph.interpret import Evaluation, checks_as_switches, dependents, evaluate, rewritten
+from bayesproof.graph.dependence import RaggedError, Span, Summands, conjuncts, spans, summands
+from bayesproof.graph.interpret import Evaluation, checks_as_switches, dependents, evaluate, rewritten, substitute
+from bayesproof.graph.reference import total
 from bayesproof.graph.variables import Free, family, parameters
 from bayesproof.inputs import Array
 
 _MAX_STATES = 1024
+#: Each of these adds to the time that compiling takes.
+_MAX_RAGGED_STATES = 32
 
 type Terms = dict[str, Variable]
 
@@ -94,7 +97,7 @@ def _summed(declared: Declared, free: Free, graphs: list[Variable], most_states:
     try:
         found = spans(graphs, free.value, [f.value for f in declared.free], state)
     except RaggedError:
-        return None
+        return _one_by_one(free, support, split, min(most_states, _MAX_RAGGED_STATES))
     if size > 1 and all(span.is_single for span in found):
         states = np.multiply.outer(support, np.ones((size, 1), int))
         blocks = [_owners(span, size) for span in found]
@@ -113,6 +116,18 @@ def _summed(declared: Declared, free: Free, graphs: list[Variable], most_states:
     sums = pt.logsumexp(table.logs, axis=0)
     term = pt.concatenate([sums, *table.rest]) if table.rest else sums
     return _checked(term, [c for c in split.conditions if c not in involved]), Summed(free, states, table.logs)
+
+
+def _one_by_one(free: Free, support: Array, split: Summands, most_states: int) -> tuple[Variable, Summed] | None:
+    """Arrays whose shapes differ from state to state cannot be stacked, so each state gets a copy of the graph."""
+    size = prod(free.shape)
+    if float(len(support)) ** min(size, 64) > most_states:
+        return None
+    states = np.array(list(product(support, repeat=size)))[:, None]
+    (whole,) = checks_as_switches([_checked(total(split.pieces), split.conditions)])
+    values = (pt.constant(state.reshape(free.shape).astype(free.value.dtype)) for state in states)
+    logs = pt.stack([substitute([whole], {free.value: value})[0] for value in values])[:, None]
+    return pt.logsumexp(logs, axis=0), Summed(free, states, logs)
 
 
 def _in_each_state(graphs: list[Variable], free: Free, states: Array) -> list[Variable]:

@@ -1,6 +1,6 @@
 """New models from old: other priors, other data, or parameters that are fixed or tied."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from math import prod
 from typing import Any
 
@@ -13,6 +13,7 @@ from pymc.distributions.transforms import Chain, _default_transform
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.xtensor.shape import Transpose
 from pytensor.xtensor.type import XTensorType
 from pytensor.xtensor.vectorization import XRV
@@ -79,8 +80,32 @@ def with_predictors(model: Any, values: Mapping[str, Any]) -> pm.Model:
         if variable not in copy.data_vars or not hasattr(variable, "set_value"):
             raise InputError(f"`at` names `{key}`, which is not a `pm.Data` of the model.")
         array = inputs.with_ndim(key, inputs.finite(key, new), variable.ndim)
+        if not np.array_equal(array, variable.get_value(borrow=True)):
+            _refuse_if_ignored(copy, key, variable)
         variable.set_value(_as_type(key, array, variable.dtype))
     return copy
+
+
+def _refuse_if_ignored(model: pm.Model, key: str, data: Variable) -> None:
+    """Free variables keep their posterior draws, and observed ones are drawn anew. Neither would follow new data."""
+
+    def uses(graphs: Sequence[Variable], variable: Variable) -> bool:
+        shapes = [v for v in ancestors(graphs) if v.owner and isinstance(v.owner.op, Shape | Shape_i)]
+        return variable in ancestors(graphs, blockers=[*model.basic_RVs, *shapes])
+
+    for rv in model.free_RVs:
+        if uses(rv.owner.inputs, data):
+            raise InputError(
+                f"`at` changes `{key}`, on which the prior of `{rv.name}` depends, but the posterior of `{rv.name}` is "
+                "for the old values. Put the predictors in the likelihood's own parameters."
+            )
+    for rv in model.observed_RVs:
+        is_parent = any(uses(other.owner.inputs, rv) for other in model.observed_RVs)
+        if is_parent and uses([model.rvs_to_values[rv]], data):
+            raise InputError(
+                f"`at` changes `{key}`, the data of `{rv.name}`, but `{rv.name}` is simulated and would not follow it. "
+                f"To condition on `{key}`, use it in place of `{rv.name}` in the other likelihoods."
+            )
 
 
 def _as_type(name: str, values: Array, dtype: str) -> Array:

@@ -14,7 +14,7 @@ from pytensor.graph.op import Op
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.link.numba.dispatch.basic import numba_funcify
 from pytensor.raise_op import Assert
-from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
+from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor, unflatten_index_variables
 
 from bayesproof.graph.interpret import is_foreign, rewritten, scalar_op, substitute
 
@@ -28,9 +28,10 @@ def within_bounds(outputs: Sequence[Variable], parameters: Sequence[Variable]) -
         table, *indices = node.inputs
         for axis, slot in enumerate(node.op.idx_list):
             if isinstance(slot, int) and not set(parameters).isdisjoint(_value_ancestors(indices[slot])):
-                index = pt.clip(indices[slot], -table.shape[axis], table.shape[axis] - 1)
-                indices[slot] = indices[slot].type.filter_variable(index.astype(indices[slot].dtype))
-        return None if indices == node.inputs[1:] else node.op(table, *indices)
+                indices[slot] = pt.clip(pt.as_tensor(indices[slot]), -table.shape[axis], table.shape[axis] - 1)
+        if indices == node.inputs[1:]:
+            return None
+        return table[unflatten_index_variables(indices, node.op.idx_list)]
 
     return rewritten(outputs, clipped)
 

@@ -295,7 +295,10 @@ def _plain(node: Apply, values: list[Any]) -> list[Any]:
         return [np.asarray(values[0], node.outputs[0].dtype)]
     if isinstance(op, CheckParameterValue):
         return [values[0] if all(values[1:]) else np.full(np.shape(values[0]), -np.inf)]
-    storage = {v: [value] for v, value in zip(node.inputs, values, strict=True)} | {v: [None] for v in node.outputs}
+    pairs = zip(node.inputs, values, strict=True)
+    # One row of a vector is a NumPy scalar, where some operations insist on an array.
+    storage = {v: [np.asarray(x) if isinstance(v.type, TensorType) else x] for v, x in pairs}
+    storage |= {v: [None] for v in node.outputs}
     op.make_thunk(node, storage, {v: [True] for v in storage}, [], impl="py")()
     return [storage[v][0] for v in node.outputs]
 

@@ -22,7 +22,7 @@ from bayesproof.graph.dims import as_tensors
 from bayesproof.graph.editing import refuse_if_joint
 from bayesproof.graph.identity import Points
 from bayesproof.graph.interpret import Evaluation
-from bayesproof.graph.linear import Element, Linear, linear_forms
+from bayesproof.graph.linear import Element, Linear, linear_forms, variables_in
 from bayesproof.graph.names import element_labels
 from bayesproof.inputs import Array
 
@@ -30,8 +30,11 @@ _DRAWS = 32
 _REMEDY = "Write the null model and use `compare`."
 
 
-def solve(declared: Declared, differences: Sequence[Variable]) -> dict[Element, Linear]:
-    """Each element that gives way, as a function of those that do not, where all the differences are zero."""
+def solve(declared: Declared, differences: Sequence[Variable], margins: Sequence[Variable]) -> dict[Element, Linear]:
+    """Each element that gives way, as a function of those that do not, where all the differences are zero.
+
+    The `margins` are positive where the statement's inequalities hold.
+    """
     above = {f.name: prior_terms(declared, [f.name]) - {f.name} for f in declared.free}
     centred = intercepts(declared.model)
 
@@ -51,7 +54,7 @@ def solve(declared: Declared, differences: Sequence[Variable]) -> dict[Element, 
         for other in [other for other in solved[element].weights if other in solved]:
             solved[element] = solved[element].replacing(other, solved[other])
     if solved:
-        _Priors(declared, solved, above).check()
+        _Priors(declared, solved, above).check(margins)
     return solved
 
 
@@ -74,7 +77,7 @@ class _Priors:
         self.free = {f.name: f for f in declared.free}
         self.names = {e.name for element, form in solved.items() for e in (element, *form.weights)}
 
-    def check(self) -> None:
+    def check(self, margins: Sequence[Variable]) -> None:
         for name, count in Counter(element.name for element in self.solved).items():
             if count < prod(self.free[name].shape):
                 refuse_if_joint(self.declared, self.free[name])
@@ -90,7 +93,7 @@ class _Priors:
             if is_discrete and not all(float(x).is_integer() for x in (form.constant, *form.weights.values())):
                 raise InputError(f"`{self._label(element)}` takes only whole numbers.")
             if not form.weights:
-                self._check_point(element)
+                self._check_point(element, margins)
             elif element.name in intercepts(self.declared.model):
                 continue
             elif all(self.above[element.name] & {other.name, *peers[other]} for other in form.weights):
@@ -170,8 +173,22 @@ class _Priors:
                 found[name] |= self._log_prior(name, self._drawn | {name: nudged}) > -np.inf
         return found
 
-    def _check_point(self, element: Element) -> None:
-        if not _column(self._is_near_support[element.name], element).any():
+    def _is_possible_jointly(self, element: Element, margins: Sequence[Variable]) -> bool:
+        """Its parents may be fixed or bounded too. A small step towards the prior's draws takes any off an edge."""
+        points = {
+            name: rows + 1e-9 * (self._drawn[name] - rows) if rows.dtype.kind == "f" else rows
+            for name, rows in self._tied.items()
+        }
+        is_possible = _column(self._log_prior(element.name, points), element) > -np.inf
+        on_parents = [m for m in margins if self.above[element.name].intersection(variables_in(self.declared, m))]
+        if is_possible.all() or not on_parents:
+            return bool(is_possible.any())
+        values = self.declared.evaluate_natural(on_parents, points)
+        return bool((is_possible & np.all([(x >= 0).reshape(_DRAWS, -1).all(1) for x in values], axis=0)).any())
+
+    def _check_point(self, element: Element, margins: Sequence[Variable]) -> None:
+        is_possible = _column(self._is_near_support[element.name], element).any()
+        if not is_possible or (self.above[element.name] and not self._is_possible_jointly(element, margins)):
             raise InputError(
                 f"The prior of `{self._label(element)}` rules out {self.solved[element].constant:g}. If that is "
                 "meant, fix it by `with_prior` and use `compare`."
