@@ -89,6 +89,22 @@ def a_network_of_tables():
     return np.log([0.4, 0.6] @ table @ stats.norm.pdf(0.5, Y))
 
 
+def a_chain_of_named_states():
+    table, y = np.array([[0.9, 0.1], [0.2, 0.8]]), np.resize(Y, 14)
+    state, forward = 0, np.array([1.0, 0.0])
+    for step, value in enumerate(y):
+        state = pm.Categorical(f"z{step}", pt.as_tensor(table)[state])
+        pm.Normal(f"y{step}", state, 1, observed=value)
+        forward = forward @ table * stats.norm.pdf(value, [0, 1])
+    return np.log(forward.sum())
+
+
+def an_index_with_too_many_values_to_sum():
+    table = np.linspace(-8, 8, 1500)
+    pm.Normal("y", pt.as_tensor(table)[pm.DiscreteUniform("k", 0, 1499)], 2, observed=6.5)
+    return np.log(stats.norm.pdf(6.5, table, 2).mean())
+
+
 def an_index_from_a_continuous_variable():
     pm.Normal("y", pt.as_tensor(Y)[pt.floor(pm.Uniform("u", 0, 3)).astype("int64")], 1, observed=0.5)
     return np.log(stats.norm.pdf(0.5, Y).mean())
@@ -165,6 +181,8 @@ def a_logarithm_behind_a_wall():
         a_slice_at_a_switchpoint,
         levels_joined_at_a_switchpoint,
         a_network_of_tables,
+        a_chain_of_named_states,
+        an_index_with_too_many_values_to_sum,
         an_index_from_a_continuous_variable,
         a_recursion,
         a_probability_with_no_events,

@@ -16,7 +16,14 @@ from bayesproof.bridge.partition import MissedModeError, bridge_all_modes
 from bayesproof.bridge.target import Sample, Target
 from bayesproof.bridge.tempering import temper
 from bayesproof.display import progress
-from bayesproof.errors import BadDrawsError, InputError, InvalidDensityError, MismatchError, UnreliableEstimateError
+from bayesproof.errors import (
+    BadDrawsError,
+    InputError,
+    InvalidDensityError,
+    MismatchError,
+    UnreliableEstimateError,
+    UnsupportedModelError,
+)
 from bayesproof.graph import symmetry
 from bayesproof.graph.certificate import certify, certify_at, mismatch, watched, with_fallback
 from bayesproof.graph.density import Density
@@ -188,10 +195,15 @@ def _sample(
         steps = float(run.statistics["n_steps"].mean()) * settings.chains * (settings.draws + run.settings.tune)
         return Draws(run.density, run.draws, steps)
     if is_whole:
-        idata = sample_by_pymc(plain.declared, settings, rng, options.progressbar)
-        return read_draws(plain, Trace.of(plain.declared, idata), options, rng)
+        try:
+            idata = sample_by_pymc(plain.declared, settings, rng, options.progressbar)
+            return read_draws(plain, Trace.of(plain.declared, idata), options, rng)
+        except UnsupportedModelError:
+            # Our density keeps an index in range, where PyMC's does not.
+            if len(plain.columns) > MAX_TEMPERED:
+                raise
     starts = plain.starts(rng)
-    return _tempered(Draws(plain, 5 * (starts - starts.mean(0))[None] + starts.mean(0)), rng, from_the_prior=False)
+    return _tempered(Draws(plain, 5 * (starts - starts.mean(0))[None] + starts.mean(0)), rng, from_the_prior=is_whole)
 
 
 def _tempered(draws: Draws, rng: np.random.Generator, from_the_prior: bool) -> Draws:

@@ -7,7 +7,6 @@ prior's and far from both, whether or not the density is finite there.
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import chain, islice, zip_longest
-from math import prod
 
 import numpy as np
 from scipy import special
@@ -122,7 +121,7 @@ def certify(density: Density, typical: Array | None = None) -> None:
 def _point_count(density: Density) -> int:
     declared = density.declared
     size = declared.size + sum(o.data.size for o in declared.observed if o.name in density.terms)
-    states = prod(one.count for one in density.summed)
+    states = max((one.copies for one in density.summed), default=1)
     return int(np.clip(_VALUES // max(1, size * states), _FEWEST_POINTS, _MOST_POINTS))
 
 
@@ -173,9 +172,9 @@ def _compare(density: Density, points: Array, unreached: Array, rng: np.random.G
         claimed = np.where(np.isneginf(claimed), claimed, claimed + shares)
     if listed := [one for one in density.summed if one.states is not None]:
         # A sum that lacks a state would have mass just outside its own.
-        for row in range(_KINDS - 1, len(values), _KINDS):
-            values[row] = _outside(listed[rng.integers(len(listed))], values[row], rng)
-            claimed[row] = -np.inf
+        for last in range(_KINDS - 1, len(values), _KINDS):
+            values[last] = _outside(listed[rng.integers(len(listed))], values[last], rng)
+            claimed[last] = -np.inf
     own = total([declared.untouched_terms[name] for name in density.terms])
     verdict = judge(own, declared.given, declared.split(values), claimed, slack)
     if (row := verdict.difference) is not None:

@@ -4,7 +4,7 @@ What is left is bridged with each count spread over its unit interval.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
 
@@ -37,18 +37,16 @@ class Summed:
     states: Array | None
     #: (state, block): log weights. With no `states`, nothing depended on the variable, and this is its own term.
     log_weights: Variable
-
-    @property
-    def count(self) -> int:
-        """How many times as dear it makes an evaluation."""
-        return 1 if self.states is None else len(self.states)
+    #: How many states its terms are evaluated in, with those of the variables that were summed out around it.
+    copies: int = 1
 
 
 def sum_out(
     declared: Declared, terms: Terms, stabilise: Callable[[list[Variable]], list[Variable]]
 ) -> tuple[Terms, list[Summed]]:
     """The terms after summing, and the variables that have gone, in that order."""
-    terms, gone, states = dict(terms), [], 1
+    terms = dict(terms)
+    gone: list[Summed] = []
 
     def involving(free: Free) -> list[str]:
         return [name for name, term in terms.items() if term in dependents([term], [free.value])]
@@ -63,11 +61,14 @@ def sum_out(
     # The longest first: summing over a variable ties together all the entries that it bears on.
     for free in sorted(used, key=lambda f: -prod(f.shape)):
         names = involving(free)
-        if found := _summed(declared, free, stabilise([terms[name] for name in names]), _MAX_STATES // states):
+        # An earlier sum is repeated for each state only if it depends on this variable, so a chain stays cheap.
+        inner = [one for one in gone if one.log_weights in dependents([one.log_weights], [free.value])]
+        most_states = _MAX_STATES // max((one.copies for one in inner), default=1)
+        if found := _summed(declared, free, stabilise([terms[name] for name in names]), most_states):
             terms = {name: term for name, term in terms.items() if name not in names}
             terms[free.name], summed = found
+            gone = [replace(one, copies=one.copies * summed.copies) if one in inner else one for one in gone]
             gone.append(summed)
-            states *= summed.count
     return terms, gone
 
 
@@ -115,7 +116,9 @@ def _summed(declared: Declared, free: Free, graphs: list[Variable], most_states:
         table = _Table(pt.switch(pt.eq(barred.logs, 0), table.logs, barred.logs), [*table.rest, *barred.rest])
     sums = pt.logsumexp(table.logs, axis=0)
     term = pt.concatenate([sums, *table.rest]) if table.rest else sums
-    return _checked(term, [c for c in split.conditions if c not in involved]), Summed(free, states, table.logs)
+    return _checked(term, [c for c in split.conditions if c not in involved]), Summed(
+        free, states, table.logs, len(states)
+    )
 
 
 def _one_by_one(free: Free, support: Array, split: Summands, most_states: int) -> tuple[Variable, Summed] | None:
@@ -127,7 +130,7 @@ def _one_by_one(free: Free, support: Array, split: Summands, most_states: int) -
     (whole,) = checks_as_switches([_checked(total(split.pieces), split.conditions)])
     values = (pt.constant(state.reshape(free.shape).astype(free.value.dtype)) for state in states)
     logs = pt.stack([substitute([whole], {free.value: value})[0] for value in values])[:, None]
-    return pt.logsumexp(logs, axis=0), Summed(free, states, logs)
+    return pt.logsumexp(logs, axis=0), Summed(free, states, logs, len(states))
 
 
 def _in_each_state(graphs: list[Variable], free: Free, states: Array) -> list[Variable]:
