@@ -1,5 +1,7 @@
 """Every way in which bayesproof declines to give an answer."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -12,6 +14,16 @@ class BayesproofError(Exception):
     def __init__(self, message: str, estimate: Any = None) -> None:
         super().__init__(message)
         self.estimate = estimate
+
+
+@contextmanager
+def naming(subject: str) -> Iterator[None]:
+    """Say which model or statement a refusal is about."""
+    try:
+        yield
+    except BayesproofError as error:
+        error.args = (f"{subject}: {error}",)
+        raise
 
 
 class InputError(BayesproofError, ValueError):

@@ -1,9 +1,8 @@
 """Bayes factors and posterior model probabilities."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import Executor
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
@@ -21,7 +20,7 @@ from bayesproof.analysis.same_data import check_same_data, transformed_models
 from bayesproof.bridge.estimator import Options
 from bayesproof.conjugate.distributions import mixture
 from bayesproof.display import Displayed
-from bayesproof.errors import BayesproofError, IncomparableError, InputError
+from bayesproof.errors import IncomparableError, InputError, naming
 from bayesproof.graph.audit import Audit, audit, improper_signature
 from bayesproof.graph.dataset import describe_data
 from bayesproof.graph.declared import Declared
@@ -234,7 +233,7 @@ def compare(
     for name, outcome in evidences.items():
         if isinstance(outcome, Exception):
             outcome.completed = {k: e for k, e in evidences.items() if isinstance(e, Evidence) and not shared}  # type: ignore[attr-defined]
-            with _naming(name):
+            with naming(f"Model {name!r}"):
                 raise outcome
     # Again, as it takes a fit to learn which values a custom likelihood scores by a probability.
     notes = _check_data({name: evidence.data for name, evidence in evidences.items()}, originals)
@@ -257,16 +256,6 @@ def _check_data(data: Mapping[str, Dataset | None], originals: Mapping[str, str]
             if dataset.discrete is None
         ),
     )
-
-
-@contextmanager
-def _naming(name: str) -> Iterator[None]:
-    """Say which model a refusal is about."""
-    try:
-        yield
-    except BayesproofError as error:
-        error.args = (f"Model {name!r}: {error}",)
-        raise
 
 
 def prior_weights(names: list[str], prior: Any) -> Array:
@@ -294,7 +283,7 @@ def read_models(
         if isinstance(entry, Evidence):
             continue
         model, idata = entry if isinstance(entry, tuple | list) and len(entry) == 2 else (entry, None)
-        with _naming(name):
+        with naming(f"Model {name!r}"):
             declared = Declared(model)
             terms = {*declared.potentials, *(o.name for o in declared.observed)}
             roles = {key: role for key, role in potentials.items() if {key, declared.model.name_for(key)} & terms}

@@ -9,7 +9,6 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions import transforms
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor.random.type import RandomType
 
 from bayesproof.analysis import integration
 from bayesproof.analysis.factor_mass import Verdict, judge
@@ -21,7 +20,7 @@ from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
 from bayesproof.graph.dependence import RaggedError
 from bayesproof.graph.factors import Factors
-from bayesproof.graph.interpret import Evaluation, evaluate, substitute
+from bayesproof.graph.interpret import Evaluation, evaluate, generators, substitute
 from bayesproof.graph.variables import Observed
 from bayesproof.inputs import Array
 
@@ -77,8 +76,7 @@ def _with_discrete_drawn(declared: Declared, row: Array, rng: np.random.Generato
     values = declared.constrain(row[None])
     given = {free.rv: values[free.name][0] for free in declared.free if not free.is_discrete}
     given |= {observed.rv: observed.data for observed in declared.observed}
-    roots = [v for v in ancestors([free.rv for free in discrete]) if v.owner is None]
-    state = Evaluation(declared.given | given | {v: rng.spawn(1)[0] for v in roots if isinstance(v.type, RandomType)})
+    state = Evaluation(declared.given | given | generators([free.rv for free in discrete], rng))
     row = row.copy()
     for free in discrete:
         # A custom prior need not have a way to draw from it.

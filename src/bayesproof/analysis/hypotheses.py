@@ -1,7 +1,6 @@
 """Bayes factors for statements about a model's parameters."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from bayesproof.analysis.comparison import Comparison, prior_weights
 from bayesproof.analysis.evidence import evidence_of
 from bayesproof.analysis.restriction import Restriction
 from bayesproof.bridge.estimator import Options
-from bayesproof.errors import BayesproofError, ImproperPriorError, InputError
+from bayesproof.errors import ImproperPriorError, InputError, naming
 from bayesproof.graph import editing, ties
 from bayesproof.graph.audit import Audit, audit, prior_terms
 from bayesproof.graph.dataset import describe_data
@@ -54,22 +53,13 @@ def hypotheses(
     wholes: dict[str, Evidence] = {}
     evidences = {}
     for name, (key, restriction) in read_all.items():
-        with _naming(name):
+        with naming(f"Statement {name!r}"):
             if key not in wholes:
                 wholes[key] = _whole(restriction.declared, restriction.audited, options, rng)
             evidences[name] = restriction.evidence(wholes[key], options, rng)
     if all(evidence.log_evidence == -np.inf for evidence in evidences.values()):
         raise explain_impossible(declared) or InputError("The data are impossible under every one of the statements.")
     return Comparison(evidences, dict(zip(names, weights.tolist(), strict=True)), improper)
-
-
-@contextmanager
-def _naming(statement: str) -> Iterator[None]:
-    try:
-        yield
-    except BayesproofError as error:
-        error.args = (f"Statement {statement!r}: {error}",)
-        raise
 
 
 def _read(
@@ -79,7 +69,7 @@ def _read(
     if text == UNRESTRICTED:
         return repr([]), Restriction(declared, audit(declared, potentials, improper), [])
     statement = read(declared, text)
-    with _naming(text):
+    with naming(f"Statement {text!r}"):
         _refuse_improper(prior_terms(declared, variables_in(declared, *statement.graphs)).intersection(improper))
         solved = ties.solve(declared, statement.differences, [margin.graph for margin in statement.margins])
         roles = dict(potentials)

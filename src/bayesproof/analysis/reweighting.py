@@ -13,8 +13,9 @@ from bayesproof.analysis.evidence import evidence_of
 from bayesproof.analysis.sampling import sample_declared
 from bayesproof.bridge.estimator import Options
 from bayesproof.bridge.partition import MAX_DOUBT
-from bayesproof.errors import UnreliableEstimateError
+from bayesproof.errors import MismatchError, UnreliableEstimateError
 from bayesproof.graph.audit import Audit
+from bayesproof.graph.certificate import certify
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
 from bayesproof.graph.draws import from_tree
@@ -107,7 +108,7 @@ class Reweighter:
         return np.array([self._values[index, anchor] for anchor in self.fits])
 
     def row(self, index: int) -> dict[str, Any] | None:
-        """None where the weights are too uneven, or where the prior is not between two that were fitted."""
+        """None where the weights are too uneven, the density is not certified, or no fitted prior is on each side."""
         if not self.fits or not min(self.fits) < index < max(self.fits):
             return None
         anchors = np.array([self._at(k) - fit.evidence.log_evidence for k, fit in self.fits.items()])
@@ -127,6 +128,10 @@ class Reweighter:
         if not (se < _REWEIGHTED_SE and weights.max() / weights.size < _LARGEST_WEIGHT):
             return None
         rows = np.vstack([fit.draws.reshape(-1, fit.draws.shape[-1]) for fit in self.fits.values()])
+        try:
+            certify(self.densities[index], rows[weights.ravel() >= np.median(weights)])
+        except MismatchError:
+            return None
         declared, audited = self.models[index]
         columns = weighted_moments(declared, rows, weights.ravel() / weights.size)
         return {"log_evidence": value, "se": se, "method": "reweighted", "notes": audited.notes} | columns

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from bayesproof.bridge.target import Target
-from bayesproof.errors import BayesproofError, MismatchError
+from bayesproof.errors import BayesproofError, MismatchError, UnreliableEstimateError
 from bayesproof.graph.density import Density
 from bayesproof.graph.discrete import Summed
 from bayesproof.graph.interpret import evaluate_rows
@@ -57,7 +57,7 @@ def _attempt[T](density: Density, work: Callable[[Density], T]) -> T:
         raise
     except BayesproofError as error:
         # A wrong density can fail in any way, and must not pass for a fault of the model.
-        if "compiled" in vars(density) or not density.free:
+        if isinstance(error, UnreliableEstimateError) or density.is_ready:
             try:
                 certify(density)
             except MismatchError as found:

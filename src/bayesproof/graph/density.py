@@ -242,6 +242,11 @@ class Density:
             return Compiled(structure, self.without, zeros_absorb=True)
         return compiled
 
+    @property
+    def is_ready(self) -> bool:
+        """Whether it can be evaluated with no more compiling."""
+        return not self.free or "compiled" in vars(self)
+
     def evaluate(self, rows: Array) -> Array:
         """By the code that is integrated, which with no parameter left is not compiled."""
         if self.free:

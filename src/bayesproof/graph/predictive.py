@@ -12,7 +12,6 @@ from pymc.distributions.shape_utils import change_dist_size
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
-from pytensor.tensor.random.type import RandomType
 from pytensor.xtensor.type import XTensorType
 
 from bayesproof.errors import ImproperPriorError, InputError, UnsupportedModelError
@@ -181,9 +180,8 @@ def _with_size(name: str, rv: Variable, size: list[int]) -> Variable:
 
 
 def _simulated_once(graph: Variable, given: Values, rng: np.random.Generator) -> Array:
-    seeds = {v: rng.spawn(1)[0] for v in ancestors([graph]) if v.owner is None and isinstance(v.type, RandomType)}
     try:
-        return np.asarray(evaluate([graph], {**given, **seeds})[0])
+        return np.asarray(evaluate([graph], {**given, **generators([graph], rng)})[0])
     except NotImplementedError as error:
         raise UnsupportedModelError(f"Data cannot be simulated from this model: {error}") from error
 

@@ -11,8 +11,6 @@ from math import prod
 
 import numpy as np
 from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import ancestors
-from pytensor.tensor.random.type import RandomType
 
 from bayesproof.errors import InputError
 from bayesproof.graph.audit import prior_terms
@@ -21,7 +19,7 @@ from bayesproof.graph.declared import Declared
 from bayesproof.graph.dims import as_tensors
 from bayesproof.graph.editing import refuse_if_joint
 from bayesproof.graph.identity import Points
-from bayesproof.graph.interpret import Evaluation
+from bayesproof.graph.interpret import Evaluation, generators
 from bayesproof.graph.linear import Element, Linear, linear_forms, variables_in
 from bayesproof.graph.names import element_labels
 from bayesproof.inputs import Array
@@ -121,12 +119,11 @@ class _Priors:
     def _from_prior(self, name: str, points: Points, rng: np.random.Generator) -> Array:
         declared, rv = self.declared, self.free[name].rv
         (graph,) = as_tensors(declared.in_natural([rv.owner.clone().outputs[rv.index]]))
-        generators = [v for v in ancestors([graph]) if v.owner is None and isinstance(v.type, RandomType)]
         rows = []
         for row in range(_DRAWS):
             parents = {declared.natural[other]: np.asarray(points[other][row]) for other in self.above[name]}
             try:
-                rows.append(Evaluation(declared.given | parents | {v: rng.spawn(1)[0] for v in generators})[graph])
+                rows.append(Evaluation(declared.given | parents | generators([graph], rng))[graph])
             except (NotImplementedError, ValueError):
                 rows.append(points[name][row])
         return np.array(rows)

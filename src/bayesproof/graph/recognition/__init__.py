@@ -16,6 +16,7 @@ from bayesproof.graph.probes import from_prior, strayed
 from bayesproof.graph.recognition.modified import Mixed, Restricted, truncation
 from bayesproof.graph.recognition.network import recognise_network
 from bayesproof.graph.recognition.part import Part, Product
+from bayesproof.graph.recognition.probe import InvalidUpdateError
 from bayesproof.graph.recognition.standalone import PrecisionMatrix, UpperEnd
 from bayesproof.graph.reference import judge
 from bayesproof.graph.variables import Free, family
@@ -56,20 +57,12 @@ def recognise(declared: Declared) -> ExactSolution:
             return _certified(declared)
     except (BayesproofError, np.linalg.LinAlgError, IndexError) as error:
         # Invalid data can make a conjugate model fail in any of these ways, and are the better thing to report.
-        unlike = (
-            isinstance(error, NotConjugateError)
-            and not isinstance(error, _UncertifiedError)
-            and "finite" not in str(error)
-        )
+        unlike = isinstance(error, NotConjugateError) and not isinstance(error, InvalidUpdateError)
         if not unlike and (fault := explain_impossible(declared)):
             raise fault from None
         if isinstance(error, InputError) or not isinstance(error, BayesproofError):
             raise NotConjugateError(f"The model looks conjugate, but its update is not valid: {error}") from error
         raise
-
-
-class _UncertifiedError(NotConjugateError):
-    pass
 
 
 def _solve(declared: Declared, priors: dict[Free, Variable]) -> Part:
@@ -153,7 +146,7 @@ def _certify(declared: Declared, whole: Part) -> None:
 
 
 def _uncertified(gap: float) -> NotConjugateError:
-    return _UncertifiedError(
+    return InvalidUpdateError(
         "The model looks conjugate, but the closed form does not reproduce its own log density "
         f"(they differ by up to {gap:.2g})."
     )

@@ -66,6 +66,10 @@ _STRUCTURAL = (
 )
 
 
+class InvalidUpdateError(NotConjugateError):
+    """The model has a conjugate form, but its numbers do not work out. Invalid data may be the cause."""
+
+
 @dataclass
 class Atoms:
     """The model's variables as one flat vector, in which each positive variable stands as a rate λ.
@@ -219,7 +223,7 @@ class Probe:
         offset = at(0.0)
         flat, shape = offset.ravel(), (offset.size, atoms.size)
         if not np.isfinite(flat).all():
-            raise self.refusal("its mean must be finite and linear in normal variables")
+            raise InvalidUpdateError(str(self.refusal("its mean must be finite and linear in normal variables")))
 
         def slopes(direction: Array | float) -> Array:
             return np.nan_to_num((at(HUGE * direction).ravel() - flat) / HUGE, nan=0, posinf=0, neginf=0)
