@@ -163,7 +163,7 @@ def complex_data():
 
 
 def a_logarithm_behind_a_wall():
-    x = pm.Gamma("x", 1, 1, default_transform=None)
+    x = pm.CustomDist("x", logp=lambda x: pt.switch(x > 0, -x, -np.inf), initval=1)
     pm.Normal("y", pt.log(x), 2, observed=Y)
     return log_quad(lambda x: np.exp(normal(Y, np.log(x), 2).sum() - x), 0, 50)
 

@@ -55,7 +55,9 @@ def test_set_data_and_changes_in_place_are_seen():
 
 def test_look_alikes_do_not_share_results():
     y = np.array([3, 1])
-    assert density(rate_model(y, default_transform=None))(np.exp(POINT))[0][0] == pytest.approx(expected(y) - 0.3)
+    softplus = rate_model(y, default_transform=pm.distributions.transforms.log_exp_m1)
+    jacobians = np.log(-np.expm1(-np.exp(0.3))) - 0.3
+    assert density(softplus)(np.log(np.expm1(np.exp(POINT))))[0][0] == pytest.approx(expected(y) + jacobians)
     for power in (2, 3):
         by_power = model_of(lambda power=power: pm.Normal("y", pm.Normal("v") ** power, observed=y))
         by_closure = model_of(lambda power=power: pm.CustomDist("v", logp=lambda v: -power * v**2))

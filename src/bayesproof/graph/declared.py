@@ -216,8 +216,7 @@ class Declared:
             natural = dict(zip(self.natural.values(), self._constrained, strict=True))
             terms = dict(zip(self.term_names, substitute(list(self.natural_terms.values()), natural), strict=True))
             for free in (f for f in self.free if f.transform is not None):
-                jacobian = free.transform.log_jac_det(with_dims_of(free.rv, free.value), *free.rv.owner.inputs)
-                terms[free.name] = terms[free.name].sum() + self.in_values([jacobian])[0].sum()
+                terms[free.name] = terms[free.name].sum() + self.log_jacobian(free)
             return terms
         values = {self.model.rvs_to_values[self._original[f.rv]]: f.value for f in self.free}
         originals = [self._original[graph] for graph in (*(v.rv for v in self.variables), *self.potentials.values())]
@@ -260,6 +259,11 @@ class Declared:
     def in_values(self, graphs: Sequence[Variable]) -> list[Variable]:
         """Graphs of the model's variables, as functions of the free `value`s."""
         return as_tensors(substitute(graphs, self._bindings(self._constrained)))
+
+    def log_jacobian(self, free: Free) -> Variable:
+        """Of the variable's transform, in terms of the free `value`s."""
+        jacobian = free.transform.log_jac_det(with_dims_of(free.rv, free.value), *free.rv.owner.inputs)
+        return self.in_values([jacobian])[0].sum()
 
     def split(self, flat: Array) -> dict[Variable, Array]:
         """The free `value`s from one flat vector, or from rows of them."""

@@ -197,7 +197,7 @@ def check_origin(declared: Declared, idata: xr.DataTree, draws: Array) -> None:
         # Where we add a transform that PyMC lacks, its sampler's density has no Jacobian for it.
         added = [f for f in declared.free if f.is_transform_ours]
         if added and idata["posterior"].attrs.get("inference_library") != "bayesproof":
-            ours = ours - sum(evaluate_rows([f.transform.log_jac_det(f.value).sum() for f in added], {}, rows))
+            ours = ours - sum(evaluate_rows([declared.log_jacobian(f) for f in added], declared.given, rows))
         theirs = stored.ravel()[chosen].astype(float)
         if np.isfinite(ours).all() and np.isfinite(theirs).all() and theirs.std() > 0:
             # Some samplers store the negative. A constant offset does not change the posterior.

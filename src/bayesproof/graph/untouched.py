@@ -45,9 +45,7 @@ class Untouched:
         self._retransformed = [f for f in declared.free if f.is_transform_ours]
         if chained := [f for f in self._retransformed if self.model.rvs_to_transforms[self.model[f.name]] is not None]:
             raise UnreliableEstimateError(f"The transform of `{chained[0].name}` does not cover its support.")
-        self._jacobians = declared.in_values(
-            [f.transform.log_jac_det(f.value, *f.rv.owner.inputs).sum() for f in self._retransformed]
-        )
+        self._jacobians = [declared.log_jacobian(f) for f in self._retransformed]
         self._shapes = [f.shape if f in self._retransformed else f.value_shape for f in declared.free]
         self._row_work = 30 + declared.size + sum(np.size(value) for value in declared.given.values())
         self._work = 0

@@ -57,9 +57,10 @@ def own_transform(rv: Variable) -> Any:
 def sampled_transform(rv: Variable, declared: Any) -> Any:
     """The declared transform, unless the variable cannot be sampled under it."""
     if declared is None:
-        # A simplex, say, has no volume among all vectors.
-        needs_one = family(rv) == "LogitNormal" or bool(getattr(rv.owner.op, "ndim_supp", None))
-        return own_transform(rv) if needs_one else None
+        # NUTS diverges at the ends of a support, and a simplex has no volume among all vectors.
+        # PyMC has warned already if a mixture's components have no transform in common.
+        own = None if family(rv) == "Mixture" and not rv.owner.op.ndim_supp else own_transform(rv)
+        return None if own is None or own.name == "circular" else own
     if isinstance(declared, IntervalTransform):
         ends = declared.args_fn(*rv.owner.inputs)
         given = [pt.as_tensor(end) for end in ends if end is not None]
