@@ -86,7 +86,9 @@ def save(path: str | os.PathLike[str], *results: Any, **named: Any) -> None:
     contents: dict[str, Any] = {}
     for name, result in [*((None, result) for result in results), *named.items()]:
         kind = next((key for key, cls in kinds.items() if isinstance(result, cls)), None)
-        if result is not None and (kind is None or kind in contents or name not in (None, kind)):
+        if kind is not None and name not in (None, kind):
+            raise InputError(f"The keyword for this {type(result).__name__} is `{kind}`, not `{name}`.")
+        if result is not None and (kind is None or kind in contents):
             raise InputError(
                 f"A file holds at most one each of {list(kinds)}; it cannot take this {type(result).__name__}."
             )

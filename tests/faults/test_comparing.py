@@ -172,3 +172,9 @@ def test_densities_in_different_dimensions(y, constrained):
     rivals = {"plain": model_of(lambda: pm.Normal("y", observed=y)), "tied": model_of(lambda: constrained(y))}
     with pytest.raises(bp.IncomparableError, match="different dimensions"):
         bp.compare(rivals)
+
+
+def test_the_same_successes_out_of_other_trials():
+    rivals = {str(n): bp.models.binomial([1, 0, 3, 2], n) for n in ([5, 5, 10, 10], [10, 10, 5, 5])}
+    with pytest.raises(bp.IncomparableError, match="other trials"):
+        bp.compare(rivals)

@@ -238,3 +238,12 @@ def test_new_data_that_the_predictions_would_ignore(between):
     model = model_of(lambda: pm.Normal("y", between(pm.Data("x", [0.0, 1, 2])), 0.1, observed=[0, 1, 2]))
     with pytest.raises(bp.InputError, match="`at` changes `x`"):
         bp.predict(model, at={"x": [10, 20, 30]})
+
+
+def test_a_latent_process_is_not_carried_to_new_inputs():
+    def declare():
+        process = pm.gp.Latent(cov_func=pm.gp.cov.ExpQuad(1, 1.0))
+        pm.Normal("y", process.prior("f", pm.Data("x", [[0.0], [1], [2]])), 0.1, observed=[0, 1, 2])
+
+    with pytest.raises(bp.InputError, match="`conditional`"):
+        bp.predict(model_of(declare), at={"x": [[2], [1], [0]]})

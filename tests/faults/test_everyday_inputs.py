@@ -188,3 +188,9 @@ def test_results_print_in_any_encoding(encoding):
     assert "`mu` >= -1" in text
     assert r"\u65e5\u672c" in text
     assert ("-1.00 ± 0.10" if encoding == "cp1252" else "-1.00 +/- 0.10") in text
+
+
+def test_groups_under_a_mixture_of_unlike_priors():
+    prior = pm.Mixture.dist([0.5, 0.5], [pm.Beta.dist(2, 2), pm.Uniform.dist(0, 1)])
+    table = bp.by_group(pd.DataFrame({"g": [0, 0], "hit": [1, 1]}), "g", "hit", "bernoulli", prior=prior)
+    assert table["log_evidence"].iloc[0] == pytest.approx(np.log((0.3 + 1 / 3) / 2), abs=1e-5)

@@ -3,9 +3,10 @@
 import numpy as np
 import pymc as pm
 import pymc.dims as pmd
+import pytensor.sparse as ps
 import pytest
 from pymc.distributions import transforms
-from scipy import integrate, special, stats
+from scipy import integrate, sparse, special, stats
 
 import bayesproof as bp
 from bayesproof import bridge, models
@@ -148,3 +149,29 @@ def test_a_file_of_the_disk_cache_that_was_cut_short_is_compiled_anew(tmp_path, 
         for file in files[::2]:
             file.write_bytes(file.read_bytes()[:-9])
     assert results[0] == results[1]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_neck_that_healthy_chains_keep_out_of(seed):
+    y = np.array([-2, -1.5, -1, -0.5, 0, 0, 0.3, 0.6, 1, 1.4, 2, 2.5])
+
+    def declare():
+        pm.Normal("y", pm.Normal("effects", pm.Normal("mu"), pm.Uniform("tau", 0, 0.5), shape=12), 0.7, observed=y)
+
+    truth = log_quad(lambda tau: 2 * stats.multivariate_normal.pdf(y, cov=1 + (tau**2 + 0.49) * np.eye(12)), 0, 0.5)
+    assert_evidence(bp.evidence(model_of(declare), random_seed=seed), truth)
+
+
+def test_sparse_matrices():
+    design, neighbours = np.eye(2)[[0, 1, 0]], np.eye(3, k=1) + np.eye(3, k=-1)
+    product = model_of(
+        lambda: pm.Normal("y", ps.dot(sparse.csr_matrix(design), pm.Normal("b", shape=2)), 1, observed=Y)
+    )
+    assert_evidence(
+        bp.evidence(product, random_seed=0), stats.multivariate_normal.logpdf(Y, cov=design @ design.T + np.eye(3))
+    )
+    field = model_of(
+        lambda: pm.Normal("y", pm.CAR("x", np.zeros(3), sparse.csr_matrix(neighbours), 0.8, 1), 1, observed=Y)
+    )
+    covariance = np.linalg.inv(np.diag(neighbours.sum(1)) - 0.8 * neighbours) + np.eye(3)
+    assert_evidence(bp.evidence(field, random_seed=0), stats.multivariate_normal.logpdf(Y, cov=covariance))

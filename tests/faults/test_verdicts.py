@@ -272,3 +272,10 @@ def test_the_integral_of_a_likelihood_with_no_constant_is_not_an_evidence():
         pm.CustomDist("y", pm.Normal("mu"), logp=lambda y, mu: -((y - mu) ** 2) / 2, observed=[0.3, -0.5, 1.2])
     with pytest.raises(bp.UnsupportedModelError, match="custom density of `y`"):
         bp.verify(model, bp.Solution(log_evidence=-4.214963 + 1.5 * np.log(2 * np.pi)), random_seed=0)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("cut", "below"), [(0.35, -np.inf), (0.2, 5.0)])
+def test_a_claim_that_is_wrong_only_in_a_tail(cut, below, seed):
+    claim = bp.Solution(log_density=lambda t: stats.beta.logpdf(t, 7, 4) if t > cut else below)
+    assert bp.verify(bp.models.coin(5, 2, (2, 2)), claim, random_seed=seed).verdict == "fail"

@@ -52,6 +52,8 @@ def _check_pair(pair: str, first: Dataset, second: Dataset) -> None:
         raise IncomparableError(
             f"{pair} describe different data: {first.trials:.0f} trials against {second.trials:.0f}."
         )
+    if first.trials and second.trials and first.digests != second.digests:
+        raise IncomparableError(f"{pair} describe different data: the same successes are out of other trials.")
     if first.size != second.size or first.discrete is None or second.discrete is None:
         return
     if len({first.determined, second.determined} - {None}) > 1:

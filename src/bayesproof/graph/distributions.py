@@ -21,7 +21,7 @@ from bayesproof.graph.declared import Declared
 from bayesproof.graph.editing import resized
 from bayesproof.graph.interpret import evaluate, evaluate_rows
 from bayesproof.graph.predictive import simulate
-from bayesproof.graph.variables import Free, family, is_random, parameters
+from bayesproof.graph.variables import Free, family, is_random, own_transform, parameters
 from bayesproof.inputs import Array
 from bayesproof.solution import scipy_parameters
 
@@ -342,6 +342,19 @@ def prior_distribution(declared: Declared, free: Free) -> Any:
     return _as_scipy(free.rv, values).marginals
 
 
+def _ends(declared: Declared, rv: Variable) -> Array:
+    """Of a scalar prior's support. A mixture's components need not have a transform in common."""
+    if family(rv) == "Mixture":
+        each = np.array([_ends(declared, component) for component in parameters(rv)[1:]])
+        return np.array([each.min(), each.max()])
+    if (transform := own_transform(rv)) is None:
+        return np.array([-np.inf, np.inf])
+    both = evaluate(
+        [transform.backward(pt.as_tensor(end), *rv.owner.inputs) for end in (-750.0, 750.0)], declared.given
+    )
+    return np.array([np.min(both), np.max(both)])
+
+
 def scalar_prior(prior: Any) -> tuple[Callable[[Array], Array], tuple[float, float], Array]:
     """A continuous scalar prior's log density on arrays, its support, and about where its quartiles are."""
     distribution = as_distribution(prior, "prior")
@@ -355,11 +368,7 @@ def scalar_prior(prior: Any) -> tuple[Callable[[Array], Array], tuple[float, flo
     declared = Declared(model)
     if audit(declared, None).unnormalised:
         raise InputError("`prior` must be one of PyMC's own distributions, which are known to be normalised.")
-    ends = (
-        np.sort(declared.constrain(np.array([[-750.0], [750.0]]))["prior"])
-        if declared.free[0].transform
-        else [-np.inf, np.inf]
-    )
+    ends = _ends(declared, declared.free[0].rv)
     rng, term = np.random.default_rng(0), declared.natural_terms["prior"]
     quartiles = np.quantile([simulate(declared, rng)[0]["prior"] for _ in range(100)], [0.25, 0.5, 0.75])
     return (

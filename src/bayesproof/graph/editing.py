@@ -11,7 +11,9 @@ from pymc.dims.distributions.transforms import DimTransform
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.distributions.transforms import Chain, _default_transform
 from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
+from pytensor.tensor.math import Dot
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.xtensor.shape import Transpose
@@ -98,6 +100,16 @@ def _refuse_if_ignored(model: pm.Model, key: str, data: Variable) -> None:
             raise InputError(
                 f"`at` changes `{key}`, on which the prior of `{rv.name}` depends, but the posterior of `{rv.name}` is "
                 "for the old values. Put the predictors in the likelihood's own parameters."
+            )
+    for node in (n for n in toposort(model.observed_RVs) if isinstance(getattr(n.op, "core_op", n.op), Dot)):
+        # As in a latent Gaussian process, the factor of a covariance turns standard variables into correlated ones.
+        steps = ancestors(node.inputs, blockers=model.basic_RVs)
+        factors = [v for v in steps if v.owner and isinstance(getattr(v.owner.op, "core_op", None), Cholesky)]
+        whitened = [rv for rv in model.free_RVs if uses(node.inputs, rv) and not uses(factors, rv)]
+        if whitened and uses(factors, data):
+            raise InputError(
+                f"`at` changes `{key}`, on which the covariance of `{whitened[0].name}` depends, but its posterior is "
+                "for the old values. For a Gaussian process, use its `conditional`."
             )
     for rv in model.observed_RVs:
         is_parent = any(uses(other.owner.inputs, rv) for other in model.observed_RVs)

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
+from pymc.ode import DifferentialEquation
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import Op
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.link.numba.dispatch.basic import numba_funcify
 from pytensor.raise_op import Assert
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor, unflatten_index_variables
+from pytensor.tensor.type import DenseTensorType
 
 from bayesproof.graph.interpret import is_foreign, rewritten, scalar_op, substitute
 
@@ -86,7 +88,8 @@ def guarded(outputs: Sequence[Variable], errors: deque[Exception]) -> list[Varia
     memo: dict[Variable, Variable] = {}
     for node in toposort(outputs):
         runs_in_python = numba_funcify.dispatch(type(node.op)) is numba_funcify.dispatch(object)
-        if runs_in_python and is_foreign(node.op) and all(isinstance(v.type, pt.TensorType) for v in node.outputs):
+        is_users = is_foreign(node.op) or isinstance(node.op, DifferentialEquation)
+        if runs_in_python and is_users and all(isinstance(v.type, DenseTensorType) for v in node.outputs):
             *results, has_run = _Guarded(node, errors)(*substitute(node.inputs, memo))
             memo.update({old: Assert()(new, has_run) for old, new in zip(node.outputs, results, strict=True)})
     return substitute(outputs, memo)

@@ -25,6 +25,7 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
+from pytensor.tensor.type import DenseTensorType
 from pytensor.tensor.utils import import_func_from_string
 
 from bayesproof.errors import InputError, UnsupportedModelError
@@ -248,6 +249,10 @@ def values_or_nan(output: Variable, given: Values, rows: Values) -> Array:
     return np.concatenate([values_or_nan(output, given, {v: x[half] for v, x in rows.items()}) for half in halves])
 
 
+def _is_sparse(variable: Variable) -> bool:
+    return isinstance(variable.type, TensorType) and not isinstance(variable.type, DenseTensorType)
+
+
 def _is_static(variable: Variable) -> bool:
     return None not in variable.type.shape
 
@@ -297,7 +302,7 @@ def _plain(node: Apply, values: list[Any]) -> list[Any]:
         return [values[0] if all(values[1:]) else np.full(np.shape(values[0]), -np.inf)]
     pairs = zip(node.inputs, values, strict=True)
     # One row of a vector is a NumPy scalar, where some operations insist on an array.
-    storage = {v: [np.asarray(x) if isinstance(v.type, TensorType) else x] for v, x in pairs}
+    storage = {v: [np.asarray(x) if isinstance(v.type, DenseTensorType) else x] for v, x in pairs}
     storage |= {v: [None] for v in node.outputs}
     op.make_thunk(node, storage, {v: [True] for v in storage}, [], impl="py")()
     return [storage[v][0] for v in node.outputs]
@@ -333,7 +338,8 @@ def _batched(node: Apply, values: list[Any], flags: list[bool]) -> tuple[list[An
 def _vectorised(node: Apply, values: list[Any], flags: list[bool]) -> list[Array] | None:
     """PyTensor's own batched form of the node, unless that is a loop too."""
     batched = [v for v, flag in zip(node.inputs, flags, strict=True) if flag]
-    if not all(isinstance(v.type, TensorType) for v in [*batched, *node.outputs]):
+    is_dense = all(isinstance(v.type, DenseTensorType) for v in [*batched, *node.outputs])
+    if not is_dense or any(map(_is_sparse, node.inputs)):
         return None
     wider = {v: TensorType(v.dtype, (None, *v.type.shape))() for v in batched}
     given = {wider.get(v, v): value for v, value in zip(node.inputs, values, strict=True)}

@@ -18,7 +18,7 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from bayesproof.graph.density import Density
-from bayesproof.graph.interpret import evaluate_rows, scalar_op, substitute
+from bayesproof.graph.interpret import evaluate_rows, scalar_op, substitute, values_or_nan
 from bayesproof.graph.stable import is_positive
 from bayesproof.graph.variables import Free, family, listed, parameters
 from bayesproof.inputs import Array
@@ -33,7 +33,9 @@ _LOCATION_SCALE: dict[str, tuple[int | None, int, list[str]]] = {
     "LogNormal": (0, 1, ["log"]),
     "ZeroSumNormal": (None, -2, ["zerosum"]),
 }
-_ROWS = 1000
+_ROWS, _NECK_ROWS = 1000, 100
+#: A neck whose log Bayes factor is below this holds less mass than any standard error.
+_LEAST_NECK = -12
 #: With a log scale that varies less than this there is no funnel to remove.
 _LEAST_VARIATION = 0.3
 #: The limits that are tried, in standard deviations of the log scale from its mean.
@@ -49,6 +51,7 @@ class _Effect:
     width: Variable
     #: The elements that are rescaled, and 1 / limit for each.
     chosen: Array
+    is_by_prior: bool = False
     saturation: Array | float = 0.0
 
 
@@ -67,7 +70,7 @@ def _by_prior(density: Density) -> Iterator[_Effect]:
         if declared.used_by(arguments[scale]) and set(declared.parents(free.rv)) <= set(density.free):
             centre = pt.zeros(()) if location is None else arguments[location]
             centre, width = declared.in_values([centre, arguments[scale]])
-            yield _Effect(free, centre, width, chosen)
+            yield _Effect(free, centre, width, chosen, is_by_prior=True)
 
 
 def _by_product(density: Density) -> Iterator[_Effect]:
@@ -107,6 +110,8 @@ def rescaled(density: Density, draws: Array, is_troubled: bool = False) -> Densi
         spread, size = evaluate_rows(graphs, declared.given, declared.split(draws))
         follows = (spread * (size - size.mean(0))).mean(0) > 0.4 * size.var(0)
         chosen = effect.chosen & (follows | is_troubled) & (size.std(0) > _LEAST_VARIATION)
+        if effect.is_by_prior and not chosen.any() and _may_have_a_neck(density, effect, draws):
+            chosen = effect.chosen
         if chosen.any():
             effects.append(replace(effect, chosen=chosen))
             log_widths.append(size)
@@ -123,6 +128,31 @@ def rescaled(density: Density, draws: Array, is_troubled: bool = False) -> Densi
         own = (array[:, density.slices[effect.free]].reshape(size.shape) for array in (points, slopes))
         limited.append(replace(effect, saturation=_saturation(size, *own)))
     return _in_units(density, limited)
+
+
+def _may_have_a_neck(density: Density, effect: _Effect, draws: Array) -> bool:
+    """Whether the data allow all the effects to be at their location. Chains that keep out of the neck do not show it.
+
+    The mean ratio of the likelihood there to that at the draws is the Bayes factor for a scale of zero.
+    """
+    declared, free = density.declared, effect.free
+    rows = draws[:: max(1, len(draws) // _NECK_ROWS)]
+    (centres,) = evaluate_rows([effect.centre + pt.zeros(free.value_shape)], declared.given, declared.split(rows))
+    collapsed = rows.copy()
+    # The gaps of an ordered variable are on the log scale.
+    collapsed[:, free.columns] = np.where(effect.chosen.ravel(), centres.reshape(len(rows), -1), -30)
+
+    def without_its_prior(values: Array) -> Array:
+        points = density.from_model(values)
+        whole = values_or_nan(density.output, declared.given, density.split(points)) - density.log_jacobian_at(points)
+        return whole - values_or_nan(declared.terms[free.name].sum(), declared.given, declared.split(values))
+
+    log_ratios = without_its_prior(collapsed) - without_its_prior(rows)
+    log_ratios = log_ratios[np.isfinite(log_ratios)]
+    if len(log_ratios) < 2:
+        return False
+    # With many effects the mean comes from beyond the largest ratio, so it is also taken as a lognormal's.
+    return bool(max(log_ratios.max(), log_ratios.mean() + log_ratios.var() / 2) > _LEAST_NECK)
 
 
 def _saturation(log_widths: Array, points: Array, slopes: Array) -> Array:

@@ -18,6 +18,7 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.math import Dot
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor
+from pytensor.tensor.type import DenseTensorType
 from scipy import sparse
 
 from bayesproof.graph.interpret import Evaluation, Values, dependents, is_foreign
@@ -52,7 +53,7 @@ class Structure:
         """Make a slot or a literal for a constant, and return what the key needs to know of it."""
         value: Any = self._constants[variable]
         is_length = isinstance(consumer.op, Alloc) and variable is not consumer.inputs[0] and value != 1
-        if isinstance(variable.type, pt.TensorType) and (is_data or is_length or value.size > 1):
+        if isinstance(variable.type, DenseTensorType) and (is_data or is_length or value.size > 1):
             # Other integers are shapes and axes, which the compiler must see.
             is_number = is_length or variable.dtype.startswith("float") or isinstance(consumer.op, _TAKE_ANY_ARRAY)
             if is_number or (is_data and variable.dtype == "bool"):

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
-import pytensor.tensor as pt
 from pymc.distributions.distribution import SymbolicRandomVariable
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
@@ -14,6 +13,7 @@ from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.math import Dot
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.subtensor import AdvancedSubtensor
+from pytensor.tensor.type import DenseTensorType
 
 from bayesproof.graph.interpret import Evaluation
 from bayesproof.graph.variables import family, is_random
@@ -47,7 +47,7 @@ def with_inputs(outputs: list[Variable], new_input: Callable[[Any, Any], Variabl
 def _may_vary(node: Apply, position: int, constants: Evaluation) -> bool:
     """Whether this constant input is data or a hyperparameter, and not part of the model's structure."""
     variable, op = node.inputs[position], node.op
-    if not isinstance(variable.type, pt.TensorType) or variable.dtype == "bool":
+    if not isinstance(variable.type, DenseTensorType) or variable.dtype == "bool":
         return False
     is_float = variable.dtype.startswith("float")
     if isinstance(op, RandomVariable):

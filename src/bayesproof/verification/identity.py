@@ -9,6 +9,7 @@ import numpy as np
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.distributions import Distribution, as_distribution
 from bayesproof.graph.identity import Joint, Points, log_joint, point_count
+from bayesproof.graph.probes import from_prior
 from bayesproof.graph.recognition import interior
 from bayesproof.graph.variables import Free, element_names
 from bayesproof.inputs import Array
@@ -57,11 +58,23 @@ def _points(declared: Declared, claim: Claim, draws: Points | None, width: float
         # A sparse posterior's draws can all have rounded to one end, and a spread cannot show at one point.
         if len(np.unique(np.hstack([x.reshape(count, -1) for x in interior(declared, points).values()]), axis=0)) == 1:
             return _points(declared, claim, None, width, rng)
+        points = _with_tails(declared, points, draws, rng)
     for free in (f for f in declared.free if f.name in claim.posterior):
         own = claimed_points(claim.posterior[free.name], free.shape, count // 2, rng)
         if own is not None:
             points[free.name] = np.concatenate([own.astype(points[free.name].dtype), points[free.name][count // 2 :]])
     return interior(declared, points)
+
+
+def _with_tails(declared: Declared, points: Points, draws: Points, rng: np.random.Generator) -> Points:
+    """The last third give way to draws of the prior and to stretched draws. A claim may be wrong only there."""
+    count = len(next(iter(points.values()))) // 6
+    rows = declared.unconstrain(interior(declared, {name: x[:: 1 + len(x) // 500] for name, x in draws.items()}))
+    centre = np.median(rows, axis=0)
+    stretched = centre + rng.uniform(2, 6, (count, 1)) * (rng.choice(rows, count) - centre)
+    wide = np.vstack([from_prior(declared, rng, count), stretched])
+    tails = declared.constrain(np.where(np.isfinite(wide), wide, centre))
+    return {name: np.concatenate([values[: -2 * count], tails[name]]) for name, values in points.items()}
 
 
 def _with_edges(values: Array, claimed: Distribution, free: Free) -> Array:

@@ -55,7 +55,7 @@ def recognise(declared: Declared) -> ExactSolution:
     try:
         with np.errstate(all="ignore"):
             return _certified(declared)
-    except (BayesproofError, np.linalg.LinAlgError, IndexError) as error:
+    except (BayesproofError, IndexError, ValueError) as error:
         # Invalid data can make a conjugate model fail in any of these ways, and are the better thing to report.
         unlike = isinstance(error, NotConjugateError) and not isinstance(error, InvalidUpdateError)
         if not unlike and (fault := explain_impossible(declared)):
