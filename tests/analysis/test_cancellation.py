@@ -38,7 +38,14 @@ def test_draws_at_which_the_density_is_rounding_error_are_refused():
         bp.evidence(model_of(declare), draws, potentials={"likelihood": "likelihood"}, method="bridge", random_seed=0)
 
 
-def test_cancellation_in_a_heavy_tail_is_not_taken_for_mass():
+def test_quadrature_of_rounding_error_is_refused():
+    model = model_of(lambda: pm.Potential("y", (1e16 + pm.Normal("x")) - pm.Data("offset", 1e16)))
+    with pytest.raises(bp.UnreliableEstimateError, match="rounding"):
+        bp.evidence(model, potentials={"y": "likelihood"}, method="quadrature")
+
+
+@pytest.mark.parametrize("method", ["bridge", "quadrature"])
+def test_cancellation_in_a_heavy_tail_is_not_taken_for_mass(method):
     """Past a concentration of 1e13 the beta-binomial's log density is rounding error, often in the thousands."""
     y = np.array([7, 9, 7, 4, 5, 8, 1, 8])
 
@@ -50,4 +57,4 @@ def test_cancellation_in_a_heavy_tail_is_not_taken_for_mass():
     size = np.exp(log_size)
     terms = stats.betabinom.logpmf(y[:, None, None], 20, mean * size, (1 - mean) * size).sum(0)
     truth = special.logsumexp(terms + stats.halfcauchy.logpdf(size, 0, 10) + log_size) + np.log(0.002 * 0.05)
-    assert_evidence(bp.evidence(model_of(declare), random_seed=0), truth, max_se=1e-3)
+    assert_evidence(bp.evidence(model_of(declare), method=method, random_seed=0), truth, max_se=1e-3)

@@ -1,5 +1,7 @@
 """Ordinary models that once hung, crashed or were refused."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pymc as pm
 import pymc.dims as pmd
@@ -11,6 +13,8 @@ from scipy import integrate, sparse, special, stats
 import bayesproof as bp
 from bayesproof import bridge, models
 from bayesproof.graph import compiled
+from bayesproof.graph.declared import Declared
+from bayesproof.graph.density import Density
 from tests.helpers import Y, assert_evidence, basic, model_of
 
 
@@ -175,3 +179,20 @@ def test_sparse_matrices():
     )
     covariance = np.linalg.inv(np.diag(neighbours.sum(1)) - 0.8 * neighbours) + np.eye(3)
     assert_evidence(bp.evidence(field, random_seed=0), stats.multivariate_normal.logpdf(Y, cov=covariance))
+
+
+def test_rounding_is_measured_in_a_spatial_model():
+    def declare():
+        neighbours = np.eye(3, k=1) + np.eye(3, k=-1)
+        field = pm.CAR("field", np.zeros(3), neighbours, pm.Beta("alpha", 1, 1), pm.Gamma("tau", 1, 1))
+        pm.Poisson("y", pm.math.exp(field), observed=[1, 0, 4])
+
+    density, rows = Density.of(Declared(model_of(declare))), np.random.default_rng(0).normal(size=(12, 5))
+    errors = density.target(rows[0]).rounding_by_formula(rows)
+    assert ((errors > 0) & (errors < 1e-12)).all()
+
+
+def test_sampling_that_memory_cannot_hold_is_refused(monkeypatch):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=10**8))
+    with pytest.raises(bp.InputError, match="memory for only"):
+        bp.sample(basic(), draws=10**6)
