@@ -18,8 +18,8 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from bayesproof.graph.density import Density
-from bayesproof.graph.interpret import evaluate_rows, scalar_op, substitute, values_or_nan
-from bayesproof.graph.stable import is_positive
+from bayesproof.graph.interpret import evaluate, evaluate_rows, scalar_op, substitute, values_or_nan
+from bayesproof.graph.stable import unsigned_part
 from bayesproof.graph.variables import Free, family, listed, parameters
 from bayesproof.inputs import Array
 
@@ -74,21 +74,36 @@ def _by_prior(density: Density) -> Iterator[_Effect]:
 
 
 def _by_product(density: Density) -> Iterator[_Effect]:
-    """Each standard effect that is multiplied by one positive scale s. If the data pin that down, it follows 1 / s."""
+    """Each standard effect that is multiplied by a positive scale s. If the data pin that down, it follows 1 / s."""
     declared = density.declared
-    effects = {f.value: f for f in density.free if not (f.transform or f.is_discrete or declared.parents(f.rv))}
-    values = {f.value for f in declared.free}
-    for node in toposort([declared.terms[name] for name in density.terms]):
+    effects = {f.rv: f for f in density.free if not (f.transform or f.is_discrete or declared.parents(f.rv))}
+    rvs = [variable.rv for variable in declared.variables]
+    # As the user wrote them: PyMC regroups the factors in its log density.
+    graphs = [*(x for rv in rvs for x in rv.owner.inputs), *declared.potentials.values()]
+    for node in toposort(graphs, blockers=rvs):
         if scalar_op(node.outputs[0]) is not ps.Mul or len(node.inputs) != 2:
             continue
-        for effect, scale in permutations(node.inputs):
+        for factor, scale in permutations(node.inputs):
+            effect = factor
             while effect.owner and isinstance(effect.owner.op, DimShuffle | AdvancedSubtensor):
                 effect = effect.owner.inputs[0]
-            if effect in effects and all(scale.type.broadcastable) and is_positive(scale):
-                used = values.intersection(ancestors([scale]))
-                if used and effect not in used and used <= {f.value for f in density.free}:
-                    free = effects.pop(effect)
-                    yield _Effect(free, pt.zeros(()), 1 / scale.reshape(()), np.ones(free.value_shape, bool))
+            is_shared = all(scale.type.broadcastable)
+            is_alike = effect is factor and scale.type.broadcastable == effect.type.broadcastable
+            if effect in effects and (is_shared or is_alike) and _is_a_scale(density, scale, effects[effect]):
+                free = effects.pop(effect)
+                (width,) = declared.in_values([1 / (scale.reshape(()) if is_shared else scale)])
+                yield _Effect(free, pt.zeros(()), width, np.ones(free.value_shape, bool))
+
+
+def _is_a_scale(density: Density, scale: Variable, effect: Free) -> bool:
+    """Whether the graph shows it to be positive, and it depends on other parameters of the density alone."""
+    declared = density.declared
+    used = set(declared.used_by(scale))
+    if not used or effect in used or not used <= set(density.free):
+        return False
+    rest = unsigned_part(declared.in_values([scale])[0])
+    is_constant = {f.value for f in declared.free}.isdisjoint(ancestors([rest]))
+    return is_constant and bool((evaluate([rest], declared.given)[0] > 0).all())
 
 
 @np.errstate(all="ignore")
