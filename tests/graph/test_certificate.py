@@ -11,7 +11,7 @@ import bayesproof as bp
 from bayesproof.bridge import folding
 from bayesproof.errors import MismatchError
 from bayesproof.graph import compiled, discrete, reduction, stable, structure, symmetry, walls
-from bayesproof.graph.certificate import certify
+from bayesproof.graph.certificate import certify, certify_at
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
 from bayesproof.graph.dependence import Span
@@ -161,3 +161,10 @@ def test_a_model_that_no_density_matches_is_refused():
 
     with pytest.raises(MismatchError, match="same value each time"):
         bp.sample(basic(extra=lambda mu: pm.Potential("noise", Drifting()(mu))), draws=50, random_seed=0)
+
+
+def test_digits_that_the_model_loses_to_underflow_are_no_difference():
+    density = Density.of(Declared(model_of(lambda: pm.Gamma("rate", 0.01, 1))))
+    rows = np.linspace(-750, -730, 41)[:, None]
+    assert np.abs(np.log(np.exp(rows[20:])) - rows[20:]).max() > 1e-4
+    certify_at(density, rows, rows[:1] + 745)

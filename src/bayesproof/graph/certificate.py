@@ -24,7 +24,7 @@ from bayesproof.inputs import Array
 
 #: The model is evaluated at as many points as this many values allow, as each is a pass over the data.
 _VALUES = 1_000_000
-_FEWEST_POINTS, _MOST_POINTS = 5, 64
+_FEWEST_POINTS, _MOST_POINTS = 4, 64
 #: Ours is cheap, so it is evaluated at this many times as many, and the most telling are chosen.
 _CANDIDATES = 4
 #: Rows take turns, in cycles of this length, at the ways of choosing discrete values.

@@ -328,6 +328,8 @@ def _batched(node: Apply, values: list[Any], flags: list[bool]) -> tuple[list[An
         return [np.stack(np.broadcast_arrays(*values), axis=1).astype(node.outputs[0].dtype)], True
     if isinstance(op, CheckParameterValue):
         holds = np.broadcast_to(reduce(np.logical_and, values[1:]), count)
+        if flags[0] and holds.all():
+            return values[:1], True
         return [np.where(holds.reshape(-1, *[1] * node.outputs[0].type.ndim), values[0], -np.inf)], True
     if count > 8 and (vectorised := _vectorised(node, values, flags)) is not None:
         return vectorised, True

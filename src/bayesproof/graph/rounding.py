@@ -65,8 +65,9 @@ class _Shaken(Evaluation):
     def _shake(self, value: Array) -> Array:
         if value.dtype.kind != "f":
             return value
-        error = _UNITS_IN_THE_LAST_PLACE * np.finfo(value.dtype).eps * self._signs(value.shape)
-        return np.asarray(value * (1 + error), value.dtype)
+        # The spacing, and not a share of the value, as a subnormal number has fewer digits.
+        units = np.where(np.isfinite(value) & (value != 0), np.spacing(value), 0)
+        return np.asarray(value + _UNITS_IN_THE_LAST_PLACE * self._signs(value.shape) * units, value.dtype)
 
     def _inside(self, node: Apply) -> Evaluation:
         return _Shaken({}, {}, self._signs, self.extremes)
