@@ -4,8 +4,9 @@ Compiling takes seconds. Everything that is evaluated only a few times, or on al
 once, goes through here instead. A failed parameter check gives -inf, as under `pm.compile`.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from itertools import compress
 from typing import Any
 
@@ -120,6 +121,8 @@ class Evaluation:
     def __init__(self, given: Values, batched: Values | None = None) -> None:
         self.values = {**given, **(batched or {})}
         self.batched = set(batched or ())
+        #: How many batched values it has been given or has computed.
+        self.size = sum(np.size(array) for array in (batched or {}).values())
 
     def __getitem__(self, variable: Variable) -> Any:
         pending = [variable]
@@ -154,6 +157,7 @@ class Evaluation:
                 self.values[output] = result
                 if batched:
                     self.batched.add(output)
+                    self.size += np.size(result)
 
     def _compute(self, node: Apply, values: list[Any], flags: list[bool]) -> tuple[list[Any], bool]:
         """The node's outputs, and whether they are batched."""
@@ -196,6 +200,21 @@ class Evaluation:
         return value
 
 
+class _Thrifty(Evaluation):
+    """Drops a batched value after its last use. On large data, fresh memory costs more than the arithmetic."""
+
+    def __init__(self, given: Values, batched: Values, uses: Counter[Variable]) -> None:
+        super().__init__(given, batched)
+        self._uses = uses.copy()
+
+    def _apply(self, node: Apply) -> None:
+        super()._apply(node)
+        self._uses.subtract(node.inputs)
+        for variable in node.inputs:
+            if not self._uses[variable] and variable in self.batched and variable.owner:
+                self.values.pop(variable, None)
+
+
 def stray_variable(variable: Variable) -> UnsupportedModelError:
     name = f"`{variable.name}`" if variable.name else "an unnamed distribution"
     return UnsupportedModelError(
@@ -229,7 +248,7 @@ def evaluate_rows(
     for result, output in zip(results, outputs, strict=True):
         result[:1] = read(chunk, output)
     fixed = {v: value for v, value in chunk.values.items() if v not in chunk.batched}
-    step = max(1, _ELEMENTS_AT_ONCE // max(1, sum(np.size(chunk.values[v]) for v in chunk.batched)))
+    step = max(1, _ELEMENTS_AT_ONCE // max(1, chunk.size))
     for start in range(1, count, step):
         chunk = make(fixed, {v: array[start : start + step] for v, array in rows.items()})
         for result, output in zip(results, outputs, strict=True):
@@ -240,8 +259,9 @@ def evaluate_rows(
 def values_or_nan(output: Variable, given: Values, rows: Values) -> Array:
     """A scalar for each row; NaN where that raises, as a user's function or an index may far from the posterior."""
     count = len(next(iter(rows.values())))
+    thrifty = partial(_Thrifty, uses=Counter(v for node in toposort([output]) for v in node.inputs))
     try:
-        return evaluate_rows([output], given, rows)[0].astype(float)
+        return evaluate_rows([output], given, rows, make=thrifty)[0].astype(float)
     except Exception:
         if count <= 1:
             return np.full(count, np.nan)
