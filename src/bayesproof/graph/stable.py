@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
+from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.shape import Reshape, SpecifyShape
@@ -44,7 +45,7 @@ def _factored(x: Variable, complement: bool = False) -> _Factored | None:
     if node is None:
         return None
     first, last = node.inputs[0], node.inputs[-1]
-    if kind is ps.Identity:
+    if kind is ps.Identity or isinstance(node.op, ViewOp):
         return _factored(first, complement)
     if kind is ps.Sigmoid:
         return _Factored(-pt.softplus(first if complement else -first))
