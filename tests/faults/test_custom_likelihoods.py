@@ -223,6 +223,48 @@ def test_a_joint_density_is_bridged():
         check(joint(2 * C))
 
 
+def in_a_rare_state(mu, lacking):
+    state = pm.Bernoulli("state", 1e-3)
+    return lambda y, mu, state: normal(y, mu) + lacking * state, mu, state
+
+
+def in_a_rare_element(mu, lacking):
+    states = pm.Bernoulli("states", 1e-3, shape=len(Y))
+    return lambda y, mu, states: normal(y, mu) + lacking * states, mu, states
+
+
+def in_one_of_many_states(mu, lacking):
+    state = pm.DiscreteUniform("state", 0, 9)
+    return lambda y, mu, state: normal(y, mu) + pt.as_tensor(lacking * np.eye(10)[6])[state], mu, state
+
+
+def in_a_joint_state(mu, lacking):
+    a, b, c = (pm.Bernoulli(name, 0.01) for name in "abc")
+    return lambda y, mu, a, b, c: normal(y, mu) + lacking * (a * (1 - b) * c), mu, a, b, c
+
+
+def in_a_narrow_range(mu, lacking):
+    return lambda y, mu: normal(y, mu) + pt.switch(abs(mu - 0.3) < 0.1, lacking, 0), mu
+
+
+@pytest.mark.parametrize(
+    "branch", [in_a_rare_state, in_a_rare_element, in_one_of_many_states, in_a_joint_state, in_a_narrow_range]
+)
+def test_every_branch_of_a_density_needs_its_constant(branch):
+    def check_with(lacking):
+        with pm.Model() as model:
+            logp, *parameters = branch(pm.Normal("mu"), lacking)
+            pm.CustomDist("y", *parameters, logp=logp, observed=Y)
+        declared = Declared(model)
+        typical = np.tile(declared.start, (201, 1))
+        typical[:, 0] = np.linspace(-2, 2, 201)
+        check_custom_likelihoods(declared, audit(declared, None), typical, np.random.default_rng(0))
+
+    check_with(0.0)
+    with pytest.raises(bp.UnsupportedModelError, match="custom density of `y`"):
+        check_with(C)
+
+
 def test_evidence_refuses_and_has_a_way_out():
     model = model_of(lambda: WRONG["no factorial"](pm.Exponential("rate")))
     with pytest.raises(bp.UnsupportedModelError, match="custom density of `y`"):

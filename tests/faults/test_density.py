@@ -282,3 +282,10 @@ def test_an_index_out_of_range_is_named(call, repeats):
 
     with pytest.raises(bp.InputError, match="index is out of range"):
         call(model_of(declare))
+
+
+@pytest.mark.parametrize("index", [lambda: pm.Poisson("k", 1.5), lambda: pt.floor(pm.Normal("k", 1, 1)).astype(int)])
+def test_an_index_that_only_some_values_put_out_of_range_is_named(index):
+    model = model_of(lambda: pm.Normal("y", pt.as_tensor(Y)[index()], 1, observed=0.5))
+    with pytest.raises(bp.InputError, match=r"index is out of range.*at k = "):
+        bp.evidence(model, random_seed=0, progressbar=False)

@@ -15,12 +15,13 @@ from bayesproof.analysis.factor_mass import Verdict, judge
 from bayesproof.bridge.estimator import Options
 from bayesproof.errors import BayesproofError, UnsupportedModelError
 from bayesproof.graph.audit import Audit
+from bayesproof.graph.branches import Varied, varied_points
 from bayesproof.graph.building_blocks import has_custom_density
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
 from bayesproof.graph.dependence import RaggedError
 from bayesproof.graph.factors import Factors
-from bayesproof.graph.interpret import Evaluation, evaluate, generators, substitute
+from bayesproof.graph.interpret import evaluate, substitute
 from bayesproof.graph.variables import Observed
 from bayesproof.inputs import Array
 
@@ -42,9 +43,7 @@ def check_custom_likelihoods(
     for observed in declared.observed:
         if observed.name in audit.roles or not observed.data.size or not has_custom_density(declared, observed.rv):
             continue
-        count = 4 if observed.data.size <= 10_000 else 2
-        points = [_with_discrete_drawn(declared, row, rng) for row in _far_apart(typical, count)]
-        for verdict in _verdicts(declared, observed, points, rng):
+        for verdict in _verdicts(declared, observed, varied_points(declared, observed, typical, rng), rng):
             if not verdict.is_normalised:
                 raise UnsupportedModelError(
                     f"The custom density of `{observed.name}` {verdict.finding}. An evidence needs a likelihood of "
@@ -56,41 +55,10 @@ def check_custom_likelihoods(
     return found
 
 
-def _far_apart(typical: Array, count: int) -> Array:
-    """The first row, and others that are far from it and from each other. A constant may be missing only there."""
-    # A grid's rows come in order of weight, and go on far into the tails.
-    rows = typical[:400]
-    scores = (rows - rows[0]) / np.where(rows.std(0) > 0, rows.std(0), 1)
-    chosen = [0]
-    for _ in range(count - 1):
-        chosen.append(int(np.min([((scores - scores[i]) ** 2).sum(1) for i in chosen], axis=0).argmax()))
-    # With only discrete parameters there is one row, and those are drawn anew for each copy.
-    return rows[chosen if rows.size else chosen[:1]]
-
-
-def _with_discrete_drawn(declared: Declared, row: Array, rng: np.random.Generator) -> Array:
-    """Variables that were summed out have no posterior draws, so take draws of their priors."""
-    discrete = [free for free in declared.free if free.is_discrete]
-    if not discrete:
-        return row
-    values = declared.constrain(row[None])
-    given = {free.rv: values[free.name][0] for free in declared.free if not free.is_discrete}
-    given |= {observed.rv: observed.data for observed in declared.observed}
-    state = Evaluation(declared.given | given | generators([free.rv for free in discrete], rng))
-    row = row.copy()
-    for free in discrete:
-        # A custom prior need not have a way to draw from it.
-        with suppress(NotImplementedError):
-            row[free.columns] = np.ravel(state[free.rv])
-    return row
-
-
-def _verdicts(
-    declared: Declared, observed: Observed, points: list[Array], rng: np.random.Generator
-) -> Iterator[Verdict]:
+def _verdicts(declared: Declared, observed: Observed, points: Varied, rng: np.random.Generator) -> Iterator[Verdict]:
     is_float = observed.rv.dtype.startswith("float")
     bridged = 0
-    for point in points:
+    for point in points.rows:
         with suppress(RaggedError):
             factors = Factors(declared, observed, point)
             if not factors.is_scored.any():
@@ -110,7 +78,7 @@ def _verdicts(
             return
         yield _joint_verdict(declared, observed, point, rng)
         bridged += 1
-        if bridged == 2:
+        if bridged >= max(2, points.branching):
             return
 
 

@@ -77,8 +77,7 @@ def _certified(density: Density, target: Target, typical: Array) -> Iterator[Tar
             values = density.to_model(error.point[None])
             if not (terms := ", ".join(f"`{name}`" for name in invalid_terms(density.declared, values[0]))):
                 raise mismatch(density, "ours is NaN or +inf at a point where PyMC's is not", values[0]) from error
-            place = ", ".join(f"{k} = {v[0]:.4g}" for k, v in density.declared.constrain(values).items() if v.ndim == 1)
-            error.args = (f"{error} The term at fault is {terms}{place and ', at '}{place}.",)
+            error.args = (f"{error} The term at fault is {terms}{density.declared.place(values[0])}.",)
         raise
     if invalid:
         certify_at(density, np.array(invalid), typical)

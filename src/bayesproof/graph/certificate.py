@@ -9,13 +9,14 @@ from dataclasses import replace
 from itertools import chain, islice, zip_longest
 
 import numpy as np
-from scipy import special
+from pytensor.graph.basic import Variable
 
 from bayesproof.bridge.target import Target
-from bayesproof.errors import BayesproofError, MismatchError, UnreliableEstimateError
+from bayesproof.errors import BayesproofError, InputError, MismatchError, UnreliableEstimateError
+from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
-from bayesproof.graph.discrete import Summed
-from bayesproof.graph.interpret import evaluate_rows
+from bayesproof.graph.discrete import Summed, Way, fill_in
+from bayesproof.graph.interpret import evaluate
 from bayesproof.graph.jacobian import measured_log_jacobians
 from bayesproof.graph.probes import from_prior, strayed
 from bayesproof.graph.reference import Verdict, judge, total
@@ -27,8 +28,8 @@ _VALUES = 1_000_000
 _FEWEST_POINTS, _MOST_POINTS = 4, 64
 #: Ours is cheap, so it is evaluated at this many times as many, and the most telling are chosen.
 _CANDIDATES = 4
-#: Rows take turns, in cycles of this length, at the ways of choosing discrete values.
-_KINDS = 8
+#: Rows take turns at these ways of choosing discrete values. The last of each turn is then moved off the support.
+_WAYS = [Way.BY_PROBABILITY, Way.ANY_POSSIBLE, Way.BY_PROBABILITY, Way.ANY] + [Way.BY_PROBABILITY, Way.ANY_POSSIBLE] * 2
 _JACOBIAN_TOLERANCE = 1e-6
 
 
@@ -168,39 +169,28 @@ def _compare(density: Density, points: Array, unreached: Array, rng: np.random.G
     if not len(values):
         return Verdict(claimed, np.zeros(0, bool), None)
     for summed in reversed(density.summed):
-        shares = _fill_in(density, summed, values, rng)
+        shares = fill_in(declared, summed, values, rng, np.resize(_WAYS, len(values)))
         claimed = np.where(np.isneginf(claimed), claimed, claimed + shares)
     if listed := [one for one in density.summed if one.states is not None]:
         # A sum that lacks a state would have mass just outside its own.
-        for last in range(_KINDS - 1, len(values), _KINDS):
+        for last in range(len(_WAYS) - 1, len(values), len(_WAYS)):
             values[last] = _outside(listed[rng.integers(len(listed))], values[last], rng)
             claimed[last] = -np.inf
     own = total([declared.untouched_terms[name] for name in density.terms])
     verdict = judge(own, declared.given, declared.split(values), claimed, slack)
     if (row := verdict.difference) is not None:
+        _refuse_if_undefined(declared, own, values[row])
         cause = f"ours is {claimed[row]:.8g} at a point where PyMC's is {verdict.values[row]:.8g}"
         raise mismatch(density, cause, values[row])
     return verdict
 
 
-def _fill_in(density: Density, summed: Summed, values: Array, rng: np.random.Generator) -> Array:
-    """Give the variable random values in these rows, and return their log probabilities according to the sum.
-
-    The model's density is the summed one times that probability. Half of the rows are drawn from it, most of the rest
-    evenly from the possible states, and a few from any state.
-    """
-    declared, count = density.declared, len(values)
-    (logs,) = evaluate_rows([summed.log_weights], declared.given, declared.split(values))
-    if summed.states is None:
-        return logs.reshape(count, -1).sum(1)
-    kind = np.arange(count) % _KINDS
-    scores = np.where((kind % 2 == 0)[:, None, None], logs, np.where(np.isfinite(logs), 0, -np.inf))
-    scores = np.where((kind == 3)[:, None, None], 0, scores)
-    chosen = (np.nan_to_num(scores, nan=-np.inf, neginf=-np.inf) + rng.gumbel(size=logs.shape)).argmax(1)
-    filled = summed.states[chosen, np.arange(logs.shape[2])].reshape(count, -1)
-    shares = (np.take_along_axis(logs, chosen[:, None], 1)[:, 0] - special.logsumexp(logs, axis=1)).sum(1)
-    values[:, summed.free.columns] = filled
-    return shares
+def _refuse_if_undefined(declared: Declared, own: Variable, values: Array) -> None:
+    """Compiled code keeps an index in range, and so has mass where the model has no value. No fallback can help."""
+    try:
+        evaluate([own], declared.given | declared.split(values))
+    except InputError as error:
+        raise InputError(f"{error} The prior allows that{declared.place(values)}.") from error
 
 
 def _outside(summed: Summed, row: Array, rng: np.random.Generator) -> Array:
@@ -219,10 +209,7 @@ def _check_jacobian(density: Density, rows: Array) -> None:
 
 
 def mismatch(density: Density, cause: str, values: Array | None = None) -> MismatchError:
-    place = ""
-    if values is not None and len(values):
-        point = density.declared.constrain(values[None])
-        place = "".join(f", {name} = {value[0]:.4g}" for name, value in point.items() if value.ndim == 1)
+    place = "" if values is None else density.declared.place(values)
     error = MismatchError(
         f"The log density could not be certified as the model's own: {cause}{place}. If a scale has shrunk onto tied "
         "data, the evidence may be infinite: give it an inverse Gamma prior. If the model has a custom operation, "

@@ -10,8 +10,6 @@ from collections import OrderedDict, deque
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import partial
-from hashlib import sha256
-from itertools import batched
 from math import prod
 from typing import Any
 
@@ -24,13 +22,12 @@ from pymc.pytensorf import rewrite_pregrad
 from pytensor.compile.mode import get_mode
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph.basic import Variable
-from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS, compile_numba_function_src
 
-from bayesproof.graph.compiling import compiling
-from bayesproof.graph.guards import guarded, with_absorbing_zeros
+from bayesproof.graph.compiling import as_tuple, compiling, wrapper
+from bayesproof.graph.guards import guarded
 from bayesproof.graph.interpret import checks_as_switches, substitute
 from bayesproof.graph.rewrites import Rewrite
-from bayesproof.graph.stable import stabilise
+from bayesproof.graph.stable import stabilise, with_absorbing_zeros
 from bayesproof.graph.structure import Structure
 from bayesproof.inputs import Array
 from bayesproof.numba_cache import cached_njit
@@ -46,7 +43,7 @@ _SOURCE = """
 def log_density(size, point, gradient, result, table_address):
     table = carray(table_address, ({table_size},), np.int64)
     result[0] = np.nan
-    arguments = (carray(point, ({size},)),){arguments}
+    arguments = (carray(point, ({size},)),) + {arguments}
     try:
         value, slope = inner(*arguments)
     except Exception:
@@ -152,18 +149,7 @@ def _wrap(inner: Any, size: int, slots: list[Variable]) -> Any:
         dtype = "bool_" if slot.dtype == "bool" else slot.dtype
         arguments.append(f"carray(pointer(table[{entry}]), ({shape}), np.{dtype})")
         entry += 1 + slot.ndim
-    # Numba cannot compile the bytecode for more than 30 arguments in one go.
-    groups = "".join(f" + ({', '.join(group)},)" for group in batched(arguments, 25))
-    source = _SOURCE.format(size=size, table_size=entry, arguments=groups)
-    # Under PyTensor's key for the graph, Numba keeps the wrapper on disk too.
-    inner_key = CACHED_SRC_FUNCTIONS.get(inner.py_func)
-    key = inner_key and sha256((inner_key + source).encode()).hexdigest()
-    names = {
-        "np": np,
-        "carray": numba.carray,
-        "pointer": address_as_void_pointer,
-        "inner": inner,
-        "__name__": __name__,
-    }
-    function = compile_numba_function_src(source, "log_density", names, cache_key=key)
-    return numba.cfunc(_SIGNATURE, cache=key is not None)(function)
+    source = _SOURCE.format(size=size, table_size=entry, arguments=as_tuple(arguments))
+    names = {"carray": numba.carray, "pointer": address_as_void_pointer}
+    function, may_be_kept = wrapper(source, "log_density", inner, names)
+    return numba.cfunc(_SIGNATURE, cache=may_be_kept)(function)

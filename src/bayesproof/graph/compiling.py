@@ -1,11 +1,15 @@
-"""The settings under which PyTensor compiles anything for us."""
+"""The settings under which PyTensor compiles anything for us, and the means to call its code from our own."""
 
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from hashlib import sha256
+from itertools import batched
+from typing import Any
 
 import numba
+import numpy as np
 import pytensor
 from pytensor.link.numba import cache
 
@@ -40,6 +44,19 @@ class _Settings:
 
 
 _settings = _Settings()
+
+
+def as_tuple(arguments: Sequence[str]) -> str:
+    """Source for a tuple of these expressions. Numba cannot compile the bytecode for more than 30 in one go."""
+    return " + ".join(f"({', '.join(group)},)" for group in batched(arguments, 25)) or "()"
+
+
+def wrapper(source: str, name: str, inner: Any, names: dict[str, Any]) -> tuple[Any, bool]:
+    """The function `name` in `source`, which calls PyTensor's compiled `inner`; and whether Numba may cache it."""
+    inner_key = cache.CACHED_SRC_FUNCTIONS.get(inner.py_func)
+    key = inner_key and sha256((inner_key + source).encode()).hexdigest()
+    names = {"np": np, "inner": inner, "__name__": __name__, **names}
+    return cache.compile_numba_function_src(source, name, names, cache_key=key), bool(key)
 
 
 def compiling[T](work: Callable[[], T]) -> T:

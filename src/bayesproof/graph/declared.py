@@ -276,6 +276,12 @@ class Declared:
         arrays = evaluate_rows(self._constrained, self.given, self.split(rows))
         return {f.name: array for f, array in zip(self.free, arrays, strict=True)}
 
+    def place(self, values: Array) -> str:
+        """For the end of a message: ", at" and the scalar variables at these unconstrained values, if there are any."""
+        point = self.constrain(values[None]) if self.free else {}
+        scalars = ", ".join(f"{name} = {rows[0]:.4g}" for name, rows in point.items() if rows.ndim == 1)
+        return scalars and f", at {scalars}"
+
     def log_scale(self, free: Free, rows: Array) -> tuple[Array, Array]:
         """log x and log(1 − x) of a variable, exact where x itself has rounded to 0 or 1."""
         x = self._constrained[self.free.index(free)]

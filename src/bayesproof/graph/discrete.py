@@ -5,6 +5,7 @@ What is left is bridged with each count spread over its unit interval.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from itertools import product
 from math import prod
 
@@ -13,10 +14,19 @@ import pytensor.tensor as pt
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.replace import vectorize_graph
+from scipy import special
 
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.dependence import RaggedError, Span, Summands, conjuncts, spans, summands
-from bayesproof.graph.interpret import Evaluation, checks_as_switches, dependents, evaluate, rewritten, substitute
+from bayesproof.graph.interpret import (
+    Evaluation,
+    checks_as_switches,
+    dependents,
+    evaluate,
+    evaluate_rows,
+    rewritten,
+    substitute,
+)
 from bayesproof.graph.reference import total
 from bayesproof.graph.variables import Free, family, parameters
 from bayesproof.inputs import Array
@@ -39,6 +49,14 @@ class Summed:
     log_weights: Variable
     #: How many states its terms are evaluated in, with those of the variables that were summed out around it.
     copies: int = 1
+
+
+class Way(IntEnum):
+    """Of choosing a state."""
+
+    BY_PROBABILITY = 0
+    ANY_POSSIBLE = 1
+    ANY = 2
 
 
 def sum_out(
@@ -72,6 +90,21 @@ def sum_out(
     return terms, gone
 
 
+def fill_in(declared: Declared, summed: Summed, values: Array, rng: np.random.Generator, ways: Array | Way) -> Array:
+    """Give the variable random states in these rows of the model's values, and return their log probabilities.
+
+    The model's density is the summed one times that probability. Fill in the variables that went last first.
+    """
+    count = len(values)
+    (logs,) = evaluate_rows([summed.log_weights], declared.given, declared.split(values))
+    if summed.states is None:
+        return logs.reshape(count, -1).sum(1)
+    scores = np.choose(np.reshape(ways, (-1, 1, 1)), [logs, np.where(np.isfinite(logs), 0, -np.inf), 0])
+    chosen = (np.nan_to_num(scores, nan=-np.inf, neginf=-np.inf) + rng.gumbel(size=logs.shape)).argmax(1)
+    values[:, summed.free.columns] = summed.states[chosen, np.arange(logs.shape[2])].reshape(count, -1)
+    return (np.take_along_axis(logs, chosen[:, None], 1)[:, 0] - special.logsumexp(logs, axis=1)).sum(1)
+
+
 def _unused(free: Free, term: Variable) -> tuple[Variable, Summed]:
     """Nothing depends on it, as with imputed counts, so its probabilities sum to one wherever they are valid."""
     return _checked(pt.constant(0.0, dtype="float64"), summands([term]).conditions), Summed(free, None, term)
@@ -102,9 +135,8 @@ def _summed(declared: Declared, free: Free, graphs: list[Variable], most_states:
     if size > 1 and all(span.is_single for span in found):
         states = np.multiply.outer(support, np.ones((size, 1), int))
         blocks = [_owners(span, size) for span in found]
-    elif float(len(support)) ** min(size, 64) <= most_states:
-        graphs = [*split.pieces, *barriers]
-        states = np.array(list(product(support, repeat=size)))[:, None]
+    elif (joint := _joint_states(support, size, most_states)) is not None:
+        graphs, states = [*split.pieces, *barriers], joint
         blocks = [np.zeros(np.size(state[graph]), int) for graph in graphs]
     else:
         return None
@@ -121,12 +153,18 @@ def _summed(declared: Declared, free: Free, graphs: list[Variable], most_states:
     )
 
 
-def _one_by_one(free: Free, support: Array, split: Summands, most_states: int) -> tuple[Variable, Summed] | None:
-    """Arrays whose shapes differ from state to state cannot be stacked, so each state gets a copy of the graph."""
-    size = prod(free.shape)
+def _joint_states(support: Array, size: int, most_states: int) -> Array | None:
+    """Every state of all the elements as one block, unless there are too many."""
     if float(len(support)) ** min(size, 64) > most_states:
         return None
-    states = np.array(list(product(support, repeat=size)))[:, None]
+    return np.array(list(product(support, repeat=size)))[:, None]
+
+
+def _one_by_one(free: Free, support: Array, split: Summands, most_states: int) -> tuple[Variable, Summed] | None:
+    """Arrays whose shapes differ from state to state cannot be stacked, so each state gets a copy of the graph."""
+    states = _joint_states(support, prod(free.shape), most_states)
+    if states is None:
+        return None
     (whole,) = checks_as_switches([_checked(total(split.pieces), split.conditions)])
     values = (pt.constant(state.reshape(free.shape).astype(free.value.dtype)) for state in states)
     logs = pt.stack([substitute([whole], {free.value: value})[0] for value in values])[:, None]

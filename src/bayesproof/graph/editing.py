@@ -15,7 +15,6 @@ from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
 from pytensor.tensor.math import Dot
 from pytensor.tensor.random.op import RandomVariable
-from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.xtensor.shape import Transpose
 from pytensor.xtensor.type import XTensorType
 from pytensor.xtensor.vectorization import XRV
@@ -26,7 +25,7 @@ from bayesproof.graph import bambi
 from bayesproof.graph.declared import Declared, resolve_model
 from bayesproof.graph.dims import with_dims_of
 from bayesproof.graph.draft import Draft, Entry, as_tensor, twin
-from bayesproof.graph.interpret import evaluate
+from bayesproof.graph.interpret import evaluate, value_ancestors
 from bayesproof.graph.linear import Element, Linear, always_equal
 from bayesproof.graph.names import spellings
 from bayesproof.graph.variables import Free, family, is_random, own_transform, parameters
@@ -92,8 +91,7 @@ def _refuse_if_ignored(model: pm.Model, key: str, data: Variable) -> None:
     """Free variables keep their posterior draws, and observed ones are drawn anew. Neither would follow new data."""
 
     def uses(graphs: Sequence[Variable], variable: Variable) -> bool:
-        shapes = [v for v in ancestors(graphs) if v.owner and isinstance(v.owner.op, Shape | Shape_i)]
-        return variable in ancestors(graphs, blockers=[*model.basic_RVs, *shapes])
+        return variable in value_ancestors(graphs, model.basic_RVs)
 
     for rv in model.free_RVs:
         if uses(rv.owner.inputs, data):

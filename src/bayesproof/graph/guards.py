@@ -2,23 +2,19 @@
 
 from collections import deque
 from collections.abc import Sequence
-from functools import reduce
-from operator import or_
 from typing import Any
 
 import numpy as np
-import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pymc.ode import DifferentialEquation
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import Op
-from pytensor.graph.traversal import ancestors, toposort
+from pytensor.graph.traversal import toposort
 from pytensor.link.numba.dispatch.basic import numba_funcify
 from pytensor.raise_op import Assert
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor, unflatten_index_variables
 from pytensor.tensor.type import DenseTensorType
 
-from bayesproof.graph.interpret import is_foreign, rewritten, scalar_op, substitute
+from bayesproof.graph.interpret import is_foreign, rewritten, substitute, value_ancestors
 
 
 def within_bounds(outputs: Sequence[Variable], parameters: Sequence[Variable]) -> list[Variable]:
@@ -29,32 +25,13 @@ def within_bounds(outputs: Sequence[Variable], parameters: Sequence[Variable]) -
             return None
         table, *indices = node.inputs
         for axis, slot in enumerate(node.op.idx_list):
-            if isinstance(slot, int) and not set(parameters).isdisjoint(_value_ancestors(indices[slot])):
+            if isinstance(slot, int) and not set(parameters).isdisjoint(value_ancestors([indices[slot]])):
                 indices[slot] = pt.clip(pt.as_tensor(indices[slot]), -table.shape[axis], table.shape[axis] - 1)
         if indices == node.inputs[1:]:
             return None
         return table[unflatten_index_variables(indices, node.op.idx_list)]
 
     return rewritten(outputs, clipped)
-
-
-def _value_ancestors(x: Variable) -> list[Variable]:
-    shapes = [v for v in ancestors([x]) if v.owner and type(v.owner.op).__name__ in ("Shape", "Shape_i")]
-    return list(ancestors([x], blockers=shapes))
-
-
-def with_absorbing_zeros(gradient: Variable, output: Variable) -> Variable:
-    """The gradient with 0 × inf taken as 0, as it is for a branch that is not taken or a state that is impossible."""
-    forward = set(ancestors([output]))
-
-    def absorbing(node: Apply) -> Variable | None:
-        kind, result = scalar_op(node.outputs[0]), node.outputs[0]
-        if kind not in (ps.Mul, ps.TrueDiv) or result in forward:
-            return None
-        factors = node.inputs[: 1 if kind is ps.TrueDiv else None]
-        return pt.switch(reduce(or_, (pt.eq(factor, 0) for factor in factors)), 0, result)
-
-    return rewritten([gradient], absorbing)[0]
 
 
 class _Guarded(Op):
@@ -88,8 +65,9 @@ def guarded(outputs: Sequence[Variable], errors: deque[Exception]) -> list[Varia
     memo: dict[Variable, Variable] = {}
     for node in toposort(outputs):
         runs_in_python = numba_funcify.dispatch(type(node.op)) is numba_funcify.dispatch(object)
-        is_users = is_foreign(node.op) or isinstance(node.op, DifferentialEquation)
-        if runs_in_python and is_users and all(isinstance(v.type, DenseTensorType) for v in node.outputs):
+        # PyTensor rewrites its own such operations into others that do compile.
+        is_kept = is_foreign(node.op) or type(node.op).__module__.startswith("pymc.")
+        if runs_in_python and is_kept and all(isinstance(v.type, DenseTensorType) for v in node.outputs):
             *results, has_run = _Guarded(node, errors)(*substitute(node.inputs, memo))
             memo.update({old: Assert()(new, has_run) for old, new in zip(node.outputs, results, strict=True)})
     return substitute(outputs, memo)

@@ -81,6 +81,12 @@ def dependents(outputs: Iterable[Variable], sources: Iterable[Variable]) -> set[
     return found
 
 
+def value_ancestors(outputs: Sequence[Variable], blockers: Sequence[Variable] = ()) -> set[Variable]:
+    """All whose values the graphs use. What lends only its shape is left out."""
+    shapes = [v for v in ancestors(outputs) if v.owner and isinstance(v.owner.op, Shape | Shape_i)]
+    return set(ancestors(outputs, blockers=[*blockers, *shapes]))
+
+
 def substitute(outputs: Sequence[Variable], replacements: Values) -> list[Variable]:
     """Copies of the graphs with variables swapped, sharing whatever is unaffected. Types may loosen."""
     memo = dict(replacements)

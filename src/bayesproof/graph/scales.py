@@ -49,9 +49,10 @@ class _Effect:
     free: Free
     centre: Variable
     width: Variable
-    #: The elements that are rescaled, and 1 / limit for each.
+    #: The elements that are rescaled.
     chosen: Array
     is_by_prior: bool = False
+    #: 1 / limit for each element.
     saturation: Array | float = 0.0
 
 
@@ -163,9 +164,11 @@ def _may_have_a_neck(density: Density, effect: _Effect, draws: Array) -> bool:
         return whole - values_or_nan(declared.terms[free.name].sum(), declared.given, declared.split(values))
 
     log_ratios = without_its_prior(collapsed) - without_its_prior(rows)
+    is_ruled_out = np.isneginf(log_ratios).all()
     log_ratios = log_ratios[np.isfinite(log_ratios)]
     if len(log_ratios) < 2:
-        return False
+        # Unless the data rule the neck out, it could not be looked into.
+        return not is_ruled_out
     # With many effects the mean comes from beyond the largest ratio, so it is also taken as a lognormal's.
     return bool(max(log_ratios.max(), log_ratios.mean() + log_ratios.var() / 2) > _LEAST_NECK)
 

@@ -2,17 +2,20 @@
 
 Under a sparse prior half of the posterior can lie where exp(v) is 0 or sigmoid(v) is 1 in floats.
 PyTensor cancels a log against an exp only when they are adjacent; here the log is carried through
-products, indexing and broadcasting to find it.
+products, indexing and broadcasting to find it. A gradient is kept finite where such a zero meets an infinity.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.shape import Reshape, SpecifyShape
 from pytensor.tensor.special import Softmax, log_softmax
@@ -136,3 +139,17 @@ def _stable(node: Apply) -> Variable | None:
 def stabilise(outputs: Sequence[Variable]) -> list[Variable]:
     """Equal graphs with stable logs."""
     return rewritten(outputs, _stable)
+
+
+def with_absorbing_zeros(gradient: Variable, output: Variable) -> Variable:
+    """The gradient with 0 × inf taken as 0, as it is for a branch that is not taken or a state that is impossible."""
+    forward = set(ancestors([output]))
+
+    def absorbing(node: Apply) -> Variable | None:
+        kind, result = scalar_op(node.outputs[0]), node.outputs[0]
+        if kind not in (ps.Mul, ps.TrueDiv) or result in forward:
+            return None
+        factors = node.inputs[: 1 if kind is ps.TrueDiv else None]
+        return pt.switch(reduce(or_, (pt.eq(factor, 0) for factor in factors)), 0, result)
+
+    return rewritten([gradient], absorbing)[0]

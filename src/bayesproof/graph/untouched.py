@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 from functools import cached_property, partial
-from hashlib import sha256
-from itertools import batched
 from math import prod
 from typing import Any
 
@@ -11,10 +9,9 @@ import numba
 import numpy as np
 import pymc as pm
 from pytensor.gradient import NullTypeGradError
-from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS, compile_numba_function_src
 
 from bayesproof.errors import UnreliableEstimateError
-from bayesproof.graph.compiling import compiling
+from bayesproof.graph.compiling import as_tuple, compiling, wrapper
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.interpret import evaluate_rows
 from bayesproof.graph.variables import Free
@@ -27,9 +24,9 @@ _SOURCE = """
 def by_row(rows, results, shared):
     for i in range(len(rows)):
         row = rows[i]
-        arguments = (){arguments} + shared
+        arguments = {arguments} + shared
         try:
-            results[i] = function(*arguments)[0].ravel()
+            results[i] = inner(*arguments)[0].ravel()
         except Exception:
             results[i] = np.nan
 """
@@ -97,18 +94,15 @@ class Untouched:
             dtype = "bool_" if value.dtype == "bool" else value.dtype
             arguments.append(f"row[{start}:{start + prod(shape)}].astype(np.{dtype}).reshape({shape})")
             start += prod(shape)
-        # Numba cannot compile the bytecode for more than 30 arguments in one go.
-        source = _SOURCE.format(arguments="".join(f" + ({', '.join(group)},)" for group in batched(arguments, 25)))
+        source = _SOURCE.format(arguments=as_tuple(arguments))
 
         def compile_loop() -> tuple[Any, tuple[Any, ...]]:
             function = compile_(mode="NUMBA").f
             shared = tuple(cell.value for cell in function.input_storage[len(arguments) :])
             if any(isinstance(value, np.random.Generator) for value in shared):
                 raise UnreliableEstimateError("PyMC's own density of this model is random.")
-            inner_key = CACHED_SRC_FUNCTIONS.get(function.vm.jit_fn.py_func)
-            key = inner_key and sha256((inner_key + source).encode()).hexdigest()
-            names = {"np": np, "function": function.vm.jit_fn, "__name__": __name__}
-            loop = numba.njit(compile_numba_function_src(source, "by_row", names, cache_key=key), cache=bool(key))
+            plain, may_be_kept = wrapper(source, "by_row", function.vm.jit_fn, {})
+            loop = numba.njit(plain, cache=may_be_kept)
             loop(np.empty((0, start)), np.empty((0, width)), shared)
             return loop, shared
 
