@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pymc as pm
 import pytest
-from scipy import special, stats
+from scipy import integrate, special, stats
 
 import bayesproof as bp
 from bayesproof.graph.declared import Declared
@@ -24,6 +24,13 @@ def test_a_missed_mode_is_counted(declare):
 def test_a_spike_is_counted_at_the_mean_of_the_draws_or_beside_a_lucky_point(declare, seed):
     model, idata, truth = multimodal.in_one_mode(declare, seed)
     assert_evidence(bp.evidence(model, idata, random_seed=seed), truth, max_se=0.005)
+
+
+@pytest.mark.parametrize("width", [1e-5, 1e-6, 3e-7, 1e-8, 1e-11])
+def test_a_spike_is_measured_whatever_its_width(width):
+    model = model_of(lambda: pm.StudentT("y", 5, mu=pm.NormalMixture("mu", [0.5, 0.5], 0, [width, 1]), observed=0.3))
+    slab = integrate.quad(lambda mu: stats.t.pdf(0.3 - mu, 5) * stats.norm.pdf(mu), -9, 9)[0]
+    assert_evidence(bp.evidence(model, random_seed=0), np.log((stats.t.pdf(0.3, 5) + slab) / 2))
 
 
 def test_too_many_modes_are_refused():
@@ -128,3 +135,13 @@ def test_starts_come_evenly_from_the_components_of_a_mixture(components):
     declared = Declared(model_of(lambda: pm.Mixture("x", [0.99, 0.01], components(), shape=3)))
     starts = from_prior(declared, np.random.default_rng(0), 1000).ravel()
     assert stats.kstest(starts, lambda x: stats.norm.cdf(x[:, None], [0, 50], [1, 2]).mean(1)).pvalue > 1e-3
+
+
+@pytest.mark.filterwarnings("ignore:No safe default transform")
+def test_a_prior_on_two_separate_intervals():
+    def declare():
+        intervals = [pm.Uniform.dist(-2, -1), pm.Uniform.dist(1, 3)]
+        pm.Normal("y", pm.Mixture("b", [0.3, 0.7], intervals, initval=1.5), 1, observed=0.3)
+
+    left, right = np.diff(stats.norm.cdf([[-2, -1], [1, 3]], 0.3))[:, 0]
+    assert_evidence(bp.evidence(model_of(declare), random_seed=0), np.log(0.3 * left + 0.35 * right))

@@ -3,8 +3,9 @@ from concurrent.futures import ThreadPoolExecutor
 import arviz as az
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
-from scipy import special
+from scipy import special, stats
 
 import bayesproof as bp
 from bayesproof import models
@@ -39,9 +40,48 @@ def test_arviz_takes_the_draws_as_they_are():
     assert idata.posterior["rate"].equals(bp.sample(model, draws=500, chains=2, random_seed=0).posterior["rate"])
 
 
-def test_discrete_variables_use_pymcs_steps():
-    idata = bp.sample(basic(prior=lambda: pm.Bernoulli("mu", 0.5)), chains=2, random_seed=0, progressbar=False)
-    assert float(idata.posterior["mu"].mean()) == pytest.approx(special.expit(Y.sum() - 1.5), abs=0.05)
+def test_a_count_with_too_many_values_to_sum_takes_pymcs_steps():
+    idata = bp.sample(basic(prior=lambda: pm.Poisson("mu", 0.5)), chains=2, random_seed=0, progressbar=False)
+    k = np.arange(20)
+    weights = special.softmax(stats.poisson.logpmf(k, 0.5) + stats.norm.logpdf(Y[:, None], k).sum(0))
+    assert float(idata.posterior["mu"].mean()) == pytest.approx(weights @ k, abs=0.08)
+
+
+def locked_together(scale):
+    """No step that changes one of `a` and `b` is ever taken. The data are as likely under either state."""
+    a = pm.Bernoulli("a", 0.3)
+    pm.Bernoulli("b", pt.switch(a, 1 - 1e-9, 1e-9))
+    pm.Normal("y", 4 * a - 2, scale(), observed=[0.0])
+
+
+@pytest.mark.parametrize("scale", [lambda: 1, lambda: pm.LogNormal("scale", 0, 0.1)])
+def test_discrete_variables_are_drawn_exactly(scale):
+    model = model_of(lambda: locked_together(scale))
+    idata = bp.sample(model, random_seed=0)
+    assert (idata.posterior["a"] == idata.posterior["b"]).all()
+    assert float(idata.posterior["a"].mean()) == pytest.approx(0.3, abs=0.03)
+    stuck = idata.copy()
+    stuck["posterior"] = idata.posterior.to_dataset().assign(a=0 * idata.posterior["a"], b=0 * idata.posterior["b"])
+    assert bp.predict(model, stuck, random_seed=0)["y"].mean() == pytest.approx(4 * 0.3 - 2, abs=0.14)
+
+
+def test_chains_that_agree_only_because_they_are_stuck_warn():
+    model = model_of(lambda: locked_together(lambda: 1 + pm.Poisson("scale", 2)))
+    with pytest.warns(bp.ConvergenceWarning, match="not converged on `[ab]`"):
+        bp.sample(model, chains=2, random_seed=0, progressbar=False)
+
+
+@pytest.mark.filterwarnings("ignore:Data in y contains missing values")
+def test_missing_counts_are_drawn_given_the_parameters():
+    model = model_of(lambda: pm.Poisson("y", pm.Gamma("rate", 2, 1) * np.arange(1, 5), observed=[3, np.nan, 8, np.nan]))
+    idata = bp.sample(model, random_seed=0)
+    draws = idata.posterior["y"].to_numpy().reshape(-1, 4)
+    predictive = stats.nbinom(13, 5 / (5 + np.array([2, 4])))
+    assert (draws[:, [0, 2]] == [3, 8]).all()
+    np.testing.assert_allclose(draws[:, [1, 3]].mean(0), predictive.mean(), rtol=0.05)
+    np.testing.assert_allclose(draws[:, [1, 3]].std(0), predictive.std(), rtol=0.07)
+    point = {"rate_log__": np.log(idata.posterior["rate"][0, 0].item()), "y_unobserved": draws[0, [1, 3]].astype(int)}
+    assert float(idata.sample_stats["logp"][0, 0]) == pytest.approx(model.compile_logp(mode="FAST_COMPILE")(point))
 
 
 def test_bad_draws_warn():

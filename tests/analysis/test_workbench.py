@@ -171,6 +171,26 @@ def test_fifty_priors_from_a_few_fits():
     assert (table["method"] == "reweighted").sum() > 35
 
 
+@pytest.mark.parametrize(
+    "grid",
+    [
+        [(0, 1, 1), (0, 1e-6, 1), (0, 1.5, 1.5)],
+        [(0, 0.001, 0.001), (0, 0.001, 1), (0, 0.0012, 0.0012)],
+        [(-9, 1e-6, 1), (0.1, 1e-6, 1), (9, 1e-6, 1)],
+    ],
+    ids=["a spike", "a slab", "a spike that moves"],
+)
+def test_draws_are_not_reweighted_for_a_prior_with_mass_that_they_lack(grid):
+    def build(prior):
+        effect = lambda: pm.NormalMixture("mu", [0.5, 0.5], [prior[0], 0], prior[1:])  # noqa: E731
+        return model_of(lambda: pm.StudentT("y", 1e9, mu=effect(), observed=0.3))
+
+    centre, *sds = grid[1]
+    row = bp.sensitivity(build, grid, random_seed=0).table.iloc[1]
+    truth = np.log(stats.norm.pdf(0.3, [centre, 0], np.hypot(1, sds)).mean())
+    assert abs(row["log_evidence"] - truth) < 4 * row["se"] + 1e-5
+
+
 def test_bayes_factor_as_the_data_arrive():
     result = bp.sequential(
         lambda x: {"biased": models.bernoulli(x), "fair": models.bernoulli(x, 0.5)},

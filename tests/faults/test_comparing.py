@@ -178,3 +178,33 @@ def test_the_same_successes_out_of_other_trials():
     rivals = {str(n): bp.models.binomial([1, 0, 3, 2], n) for n in ([5, 5, 10, 10], [10, 10, 5, 5])}
     with pytest.raises(bp.IncomparableError, match="other trials"):
         bp.compare(rivals)
+
+
+COUNTS = np.random.default_rng(3).negative_binomial(1, 0.08, 60)
+DOSES = np.array([0.5, 1, 2, 4, 8, 16])
+IMPROPER_POSTERIORS = {
+    "a plain far below the peak": lambda: pm.NegativeBinomial("y", 12, pm.HalfFlat("a"), observed=COUNTS),
+    "separation": lambda: pm.Bernoulli("y", logit_p=pm.Flat("a"), observed=[0, 0, 0]),
+    "too few data": lambda: pm.StudentT("y", 3, mu=pm.Flat("a"), sigma=pm.HalfFlat("b"), observed=[1, -1.5]),
+    "a curve that tends to a line": lambda: pm.Normal(
+        "y", pm.HalfFlat("a") * DOSES / (pm.HalfFlat("b") + DOSES), 0.05, observed=DOSES / (1 + DOSES)
+    ),
+    "a scale on tied data": lambda: pm.Normal("y", 1, pm.HalfFlat("a"), observed=[1, 1, 1]),
+}
+
+
+@pytest.mark.parametrize("name", IMPROPER_POSTERIORS)
+def test_an_improper_posterior_has_no_bayes_factor(name):
+    model = model_of(IMPROPER_POSTERIORS[name])
+    with pytest.raises(bp.ImproperPriorError, match=r"posterior (of `a` )?is improper"):
+        bp.compare({"one": model, "other": model}, shared_improper=[rv.name for rv in model.free_RVs])
+
+
+def test_a_posterior_that_is_only_just_proper():
+    def of(mu):
+        return model_of(lambda: pm.Normal("y", mu, pm.HalfFlat("sigma"), observed=[1, -1.5]))
+
+    comparison = bp.compare({"a": of(0), "b": of(1)}, shared_improper="sigma", random_seed=0)
+    # The integral over sigma goes as one over the root of the sum of squares.
+    error = comparison.log_bayes_factor("a", "b") - np.log(6.25 / 3.25) / 2
+    assert abs(error) < 4 * comparison.log_bayes_factor_se("a", "b") + 1e-6

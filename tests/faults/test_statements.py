@@ -293,3 +293,18 @@ def test_a_point_must_be_possible_given_the_rest_of_the_statement():
             bp.hypotheses(model, statement)
     found = bp.hypotheses(model, "b == 0.5 and a == 0.6", "b == 0.5 and a == 0.5").evidences
     assert [e.log_evidence for e in found.values()] == pytest.approx([stats.binom.logpmf(3, 10, 0.5)] * 2)
+
+
+@pytest.mark.parametrize("family", [pm.Normal, pm.Cauchy])
+def test_an_effect_with_no_scale_can_only_be_at_its_location(family):
+    model = model_of(lambda: pm.Normal("y", family("a", 0, pm.HalfNormal("s"), shape=3), 1, observed=Y))
+    assert_evidence(evidence(model, "s == 0 and a[0] == 0"), stats.norm.logpdf(Y).sum())
+    with pytest.raises(bp.InputError, match="rules out 1"):
+        evidence(model, "s == 0 and a[0] == 1")
+
+
+def test_a_label_that_is_a_number_may_be_written_in_any_way():
+    model = means(labels=[1.0, 2.0, 4.0])
+    assert_evidence(evidence(model, "mu[4] == 0"), gaussian(np.eye(3)[:, :2]))
+    with pytest.raises(bp.InputError, match=r"label or a position.*'2\.0'"):
+        evidence(model, "mu[2] == 0")

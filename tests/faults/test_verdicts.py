@@ -279,3 +279,10 @@ def test_the_integral_of_a_likelihood_with_no_constant_is_not_an_evidence():
 def test_a_claim_that_is_wrong_only_in_a_tail(cut, below, seed):
     claim = bp.Solution(log_density=lambda t: stats.beta.logpdf(t, 7, 4) if t > cut else below)
     assert bp.verify(bp.models.coin(5, 2, (2, 2)), claim, random_seed=seed).verdict == "fail"
+
+
+def test_an_end_of_the_support_may_be_off_by_rounding():
+    model = basic([-1.0, -2.0], prior=lambda: pm.HalfNormal("mu"))
+    claimed = stats.truncnorm(3**0.5, np.inf, -1, 3**-0.5)
+    assert claimed.support()[0] != 0
+    verify(model, posterior={"mu": claimed}).assert_ok()

@@ -11,6 +11,7 @@ import xarray as xr
 from bayesproof import inputs
 from bayesproof.analysis import integration
 from bayesproof.analysis.custom_likelihoods import check_custom_likelihoods
+from bayesproof.analysis.propriety import refuse_if_improper
 from bayesproof.bridge.estimator import Options
 from bayesproof.display import progress
 from bayesproof.errors import InputError, NotConjugateError, UnreliableEstimateError, UnsupportedModelError
@@ -91,7 +92,11 @@ def evidence_of(
     if audit.unnormalised and options.target_se:
         options = replace(options, target_se=options.target_se / np.sqrt(2))
     mass = prior_mass(declared, audit, method, options, rng)
-    integral = _integrate(Density.of(declared, constants=audit.constants), trace, method, options, rng, is_whole=True)
+    density = Density.of(declared, constants=audit.constants)
+    # Before, as a sampler is slow to give up; and after, as the draws show which way to look.
+    refuse_if_improper(density, audit.improper)
+    integral = _integrate(density, trace, method, options, rng, is_whole=True)
+    refuse_if_improper(density, audit.improper, integral.typical[0])
     result = integral.evidence
     return replace(
         result,

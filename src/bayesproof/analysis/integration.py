@@ -10,6 +10,7 @@ import numpy as np
 from bayesproof.analysis.sampling import converge, prepared, sample_by_pymc, smoothed
 from bayesproof.bridge import estimator, quadrature
 from bayesproof.bridge.affine import Diagonal, fit_normal
+from bayesproof.bridge.checks import MissingMassError
 from bayesproof.bridge.flow import Flow
 from bayesproof.bridge.modes import Far
 from bayesproof.bridge.partition import MissedModeError, bridge_all_modes
@@ -239,7 +240,7 @@ def _weigh_modes(
         raise refusal
     is_missed = isinstance(refusal, MissedModeError)
     try:
-        tempered = _tempered(draws, rng, from_the_prior=is_missed)
+        tempered = _tempered(draws, rng, from_the_prior=is_missed or isinstance(refusal, MissingMassError))
         integral = bridge_draws(tempered, options, rng)
     except MissedModeError as error:
         if is_missed:

@@ -35,7 +35,7 @@ from bayesproof.graph.editing import snapshot, with_predictors, with_prior
 from bayesproof.graph.identity import Points
 from bayesproof.graph.names import element_labels, reported
 from bayesproof.graph.nuts import Settings
-from bayesproof.graph.predictive import refuse_if_too_many, replicate
+from bayesproof.graph.predictive import refuse_if_too_many, replicate, with_summed_drawn
 from bayesproof.graph.recognition import ExactSolution, recognise
 from bayesproof.inputs import Array
 from bayesproof.results import Evidence
@@ -76,8 +76,11 @@ class Posterior:
         if self.exact:
             return self.exact.draw(_CHAINS * _DRAWS, self.rng), _CHAINS
         trace = trace or self._converged(sample_declared(self.declared, Settings(), self.rng, self.progressbar))
-        values = self._with_every_mode(trace)
-        return self.declared.constrain(values.reshape(-1, self.declared.size)), len(values)
+        density = Density.of(self.declared)
+        values = self._with_every_mode(density, trace)
+        # The bridge has vouched only for what was not summed out.
+        rows, _ = with_summed_drawn(self.declared, density.summed, np.concatenate(values), self.rng)
+        return self.declared.constrain(rows), len(values)
 
     def _converged(self, idata: xr.DataTree) -> Trace:
         trace = Trace.of(self.declared, idata)
@@ -86,9 +89,8 @@ class Posterior:
             raise BadDrawsError(f"The draws cannot be trusted: {fault}.")
         return trace
 
-    def _with_every_mode(self, trace: Trace) -> Array:
+    def _with_every_mode(self, density: Density, trace: Trace) -> Array:
         """(chain, draw, value) draws. A bridge is run for its search for what the chains have missed."""
-        density = Density.of(self.declared)
         if not density.free:
             return trace.values
         try:
@@ -110,7 +112,7 @@ class Posterior:
 
     def _from_grid(self, density: Density, bridged: Evidence) -> Array | None:
         """Nodes of a quadrature by their weights, if it finds all the mass that the bridge did."""
-        if self.declared.size > quadrature.MAX_PARAMETERS or any(f.is_discrete for f in self.declared.free):
+        if len(density.columns) > quadrature.MAX_PARAMETERS or any(f.is_discrete for f in density.free):
             return None
         try:
             integral, weights = integration.by_quadrature(density, None)

@@ -135,7 +135,7 @@ class Restriction:
         searched = integration.bridge_draws(thinned, Options(effort=0.1), rng).evidence
         missed = searched.diagnostics.get("missed_mass", 0.0)
         holds = pt.all([pt.all(m.graph > 0 if m.is_strict else m.graph >= 0) for m in self.margins])
-        points = declared.constrain(run.density.to_model(run.draws.reshape(-1, run.draws.shape[-1])))
+        points = declared.constrain(run.density.to_model(run.rows))
         hits = declared.evaluate_natural([holds], points)[0].reshape(run.draws.shape[:2])
         if hits.mean() * chains.ess(hits) < _MIN_HITS:
             raise UnreliableEstimateError(
@@ -163,10 +163,7 @@ def _as_pair(form: Linear) -> Inequality | None:
 def _location(density: Density, has_data: bool, rng: np.random.Generator) -> tuple[Array, Array]:
     """A typical row of the model's unconstrained values under the density, and their spreads, roughly."""
     run = converge(density, _PILOT, rng, progressbar=False, retry=False) if has_data else None
-    if run is None:
-        rows = from_prior(density.declared, rng, _PILOT.draws)
-    else:
-        rows = run.density.to_model(run.draws.reshape(-1, run.draws.shape[-1]))
+    rows = from_prior(density.declared, rng, _PILOT.draws) if run is None else run.density.to_model(run.rows)
     rows = np.where(np.isfinite(rows), rows, density.declared.start)
     low, centre, high = np.quantile(rows, [0.16, 0.5, 0.84], axis=0, method="nearest")
     return centre, np.where(high > low, (high - low) / 2, 1.0)

@@ -21,12 +21,14 @@ from bayesproof.graph.density import Density
 from bayesproof.graph.draws import from_tree
 from bayesproof.graph.names import element_labels, reported
 from bayesproof.graph.nuts import Settings
+from bayesproof.graph.probes import from_prior
 from bayesproof.inputs import Array
 from bayesproof.results import Evidence
 
 _SUMMARISED = 12
 _REWEIGHTED_SE = 0.0025
 _LARGEST_WEIGHT = 0.003
+_PROBES = 256
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,8 @@ class Reweighter:
             if len(layouts) == 1 and is_plain
             else {}
         )
+        #: Each model's data and hyperparameters, before any fit adds inputs of its own.
+        self._numbers = {k: [x for x in d.given.values() if isinstance(x, np.ndarray)] for k, (d, _) in models.items()}
         self._values: dict[tuple[int, int], Array] = {}
 
     def add(self, index: int, fit: Fit) -> None:
@@ -107,9 +111,35 @@ class Reweighter:
                 )[0]
         return np.array([self._values[index, anchor] for anchor in self.fits])
 
-    def row(self, index: int) -> dict[str, Any] | None:
-        """None where the weights are too uneven, the density is not certified, or no fitted prior is on each side."""
+    def _is_between_fits(self, index: int) -> bool:
+        """Whether it has the form of the fitted model on each side, and numbers between theirs.
+
+        Any other prior may have mass where they have no draws, and even weights would not show that.
+        """
         if not self.fits or not min(self.fits) < index < max(self.fits):
+            return False
+        three = max(k for k in self.fits if k < index), index, min(k for k in self.fits if k > index)
+        forms = {(self.densities[k].compiled.address, *(x.shape for x in self._numbers[k])) for k in three}
+        return len(forms) == 1 and not any(
+            ((x < np.minimum(a, b)) | (x > np.maximum(a, b))).any()
+            for a, x, b in zip(*(self._numbers[k] for k in three), strict=True)
+        )
+
+    @np.errstate(all="ignore")
+    def _has_a_peak_unseen(self, index: int, rows: Array, log_evidence: float) -> bool:
+        """Whether its prior leads to a point as high as the draws, which would have too large a weight."""
+        density, rng = self.densities[index], np.random.default_rng(0)
+        prior = from_prior(density.declared, rng, _PROBES)
+        is_replaced = np.arange(rows.shape[1]) == rng.integers(rows.shape[1], size=(_PROBES, 1))
+        points = np.where(is_replaced & np.isfinite(prior), prior, rng.choice(rows, _PROBES))
+        heights = density.compiled(points)[0]
+        fitted = [self.densities[k].compiled(points)[0] - fit.evidence.log_evidence for k, fit in self.fits.items()]
+        weights = np.exp(heights - log_evidence - special.logsumexp(fitted, axis=0)) * len(fitted)
+        return bool((weights[heights > np.median(self._at(index))] > _LARGEST_WEIGHT * len(rows)).any())
+
+    def row(self, index: int) -> dict[str, Any] | None:
+        """None where the fitted priors' draws cannot speak for this one, or its density is not certified."""
+        if not self._is_between_fits(index):
             return None
         anchors = np.array([self._at(k) - fit.evidence.log_evidence for k, fit in self.fits.items()])
         mixture = special.logsumexp(anchors, axis=0) - np.log(len(anchors))
@@ -128,6 +158,8 @@ class Reweighter:
         if not (se < _REWEIGHTED_SE and weights.max() / weights.size < _LARGEST_WEIGHT):
             return None
         rows = np.vstack([fit.draws.reshape(-1, fit.draws.shape[-1]) for fit in self.fits.values()])
+        if self._has_a_peak_unseen(index, rows, value):
+            return None
         try:
             certify(self.densities[index], rows[weights.ravel() >= np.median(weights)])
         except MismatchError:

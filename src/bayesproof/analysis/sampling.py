@@ -26,6 +26,7 @@ from bayesproof.graph.draws import from_tree, statistic, to_tree
 from bayesproof.graph.faults import explain_impossible
 from bayesproof.graph.interpret import is_foreign, values_or_nan
 from bayesproof.graph.nuts import Settings, run_nuts
+from bayesproof.graph.predictive import with_summed_drawn
 from bayesproof.graph.probes import possible_point
 from bayesproof.graph.reference import total
 from bayesproof.graph.scales import rescaled
@@ -49,6 +50,7 @@ def sample(
 ) -> xr.DataTree:
     """Draw from the posterior by NUTS, or by PyMC's step methods if the model has no gradient.
 
+    Discrete variables with few enough states are summed out for NUTS, and then drawn exactly.
     The compiled model is reused by any later one of the same structure. If the draws diverge or
     mix badly, and `retry` is on, sampling is repeated with smaller steps, in better coordinates or by slices.
     A fault that remains gives a `ConvergenceWarning`, and is kept in the posterior's `convergence`
@@ -81,23 +83,22 @@ def sample_declared(
     def certified_run(density: Density) -> Run | None:
         run = converge(density, settings, rng, progressbar, retry)
         if run is not None:
-            certify(run.density, run.draws.reshape(-1, declared.size))
+            certify(run.density, run.rows)
         return run
 
-    run = None
-    if not any(f.is_discrete for f in declared.free):
-        run = with_fallback(Density.of(declared), certified_run)
+    plain = Density.of(declared)
+    run = None if any(f.is_discrete for f in plain.free) else with_fallback(plain, certified_run)
     if run is None:
-        return sample_by_pymc(declared, settings, rng, progressbar)
+        return _checked_against_sums(plain, sample_by_pymc(declared, settings, rng, progressbar), rng)
     # So many divergences mean a wall that leans across the coordinates. Slices need no smoothness.
-    if retry and run.statistics["diverging"].mean() > 0.2 and declared.size <= _MAX_SLICED:
+    if retry and run.statistics["diverging"].mean() > 0.2 and declared.size <= _MAX_SLICED and not plain.summed:
         start = declared.constrain(run.density.to_model(run.draws[:1, -1]))
         options = {"step": pm.Slice(model=declared.model), "initvals": {k: v[0] for k, v in start.items()}}
         return sample_by_pymc(declared, settings, rng, progressbar, **options)
-    rows = run.draws.reshape(-1, declared.size)
-    values, statistics = run.density.to_model(rows).reshape(run.draws.shape), dict(run.statistics)
+    rows, shares = with_summed_drawn(declared, run.density.summed, run.density.to_model(run.rows), rng)
+    values, statistics = rows.reshape(settings.chains, settings.draws, -1), dict(run.statistics)
     # As PyMC reports it: the density of the model's own unconstrained values.
-    statistics["logp"] = statistics["logp"] - run.density.log_jacobian_at(rows).reshape(statistics["logp"].shape)
+    statistics["logp"] = statistics["logp"] + (shares - run.density.log_jacobian_at(run.rows)).reshape(values.shape[:2])
     fault = convergence_fault(declared, values, statistics["diverging"])
     attrs = {
         "inference_library": "bayesproof",
@@ -110,6 +111,17 @@ def sample_declared(
         statistics,
         attrs | {"convergence": fault or "ok", "changes": " ".join(run.density.changes)},
     )
+
+
+def _checked_against_sums(plain: Density, idata: xr.DataTree, rng: np.random.Generator) -> xr.DataTree:
+    """PyMC's chains all start in one discrete state. If none can leave it they agree, but exact draws do not."""
+    attrs = idata["posterior"].attrs
+    if plain.summed and attrs["convergence"] == "ok":
+        values = from_tree(plain.declared, idata)
+        exact, _ = with_summed_drawn(plain.declared, plain.summed, values.reshape(-1, values.shape[-1]), rng)
+        both = np.concatenate([values, exact.reshape(values.shape)])
+        attrs["convergence"] = convergence_fault(plain.declared, both, None) or "ok"
+    return idata
 
 
 def sample_by_pymc(
@@ -197,6 +209,10 @@ class Run:
     draws: Array
     statistics: dict[str, Array]
 
+    @property
+    def rows(self) -> Array:
+        return np.concatenate(self.draws)
+
     @cached_property
     def folded(self) -> symmetry.Folding:
         return symmetry.fold(self.density, self.draws)
@@ -238,6 +254,10 @@ def converge(
     def badness(run: Run) -> tuple[bool, int, bool]:
         return bool(run.mixing_fault), run.divergences, run.is_slow
 
+    if not plain.free:
+        (value,), shape = plain.evaluate(np.empty((1, 0))), (settings.chains, settings.draws)
+        statistics = {"logp": np.full(shape, value), "diverging": np.zeros(shape, bool)}
+        return Run(plain, settings, np.empty((*shape, 0)), statistics) if np.isfinite(value) else None
     first = prepared(plain)
     if not first.compiled.has_gradient:
         return None
@@ -277,7 +297,7 @@ def _careful(settings: Settings) -> Settings:
 
 
 def _other_coordinates(plain: Density, run: Run) -> Iterator[tuple[Density, Settings]]:
-    rows = run.density.to_model(run.draws.reshape(-1, run.draws.shape[-1]))
+    rows = run.density.to_model(run.rows)
     is_bad = bool(run.divergences > 2 or run.mixing_fault)
     density = rescaled(plain, rows, is_bad)
     if density is not plain or is_bad:

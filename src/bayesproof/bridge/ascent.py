@@ -101,13 +101,14 @@ def widths(surface: Surface, peak: Array, axes: Array, lengths: Array) -> Array:
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def laplace(surface: Surface, start: Array, iterations: int = 200) -> tuple[Array, Array] | None:
+def laplace(surface: Surface, start: Array, iterations: int = 200, width: float = 1.0) -> tuple[Array, Array] | None:
     """A mode, and a matrix that takes a standard normal to the normal that has the mode's curvature.
 
     Each Newton step works in the coordinates of the last, so the condition number can be past 1e16.
+    The first takes differences across a small part of `width`, and would step over a peak that is far narrower.
     """
     size = len(start)
-    point, matrix, step = start.copy(), np.eye(size), 1e-4
+    point, matrix, step = start.copy(), width * np.eye(size), 1e-4
     for _ in range(iterations):
         values, gradients = surface(np.vstack([point, point + step * matrix, point - step * matrix]))
         if gradients is None or not np.isfinite(gradients).all() or not np.isfinite(values[0]):

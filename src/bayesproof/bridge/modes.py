@@ -260,16 +260,16 @@ class Search:
         return float(log_mass), float(np.maximum(log_ratios, log_ratios.max() - 20).mean())
 
     def _shape(self, peak: Array) -> Layer:
-        if self.d <= _MAX_DENSE and (found := ascent.laplace(self._slopes, peak, iterations=8)):
+        columns, scale = np.argsort(-np.abs(peak))[:_MAX_DENSE], np.ones(self.d)
+        axes = (columns[:, None] == np.arange(self.d)).astype(float)
+        scale[columns] = ascent.widths(self._heights, peak, axes, 2.0 ** np.arange(-40, 12))
+        if self.d <= _MAX_DENSE and (found := ascent.laplace(self._slopes, peak, 12, min(1.0, scale.min()))):
             centre, matrix = found
             # Across a kink the curvature is as large as the step is small, so the fall itself is measured too.
             stretch = ascent.widths(self._heights, centre, matrix, 2.0 ** np.arange(20))
             matrix = matrix * np.where(stretch > _KINK, stretch, 1)[:, None]
             return affine.Dense(centre, matrix, np.linalg.inv(matrix), float(np.linalg.slogdet(matrix)[1]))
         # At a wall or a kink there is no curvature. Coordinates that have hardly moved keep the draws' width.
-        columns, scale = np.argsort(-np.abs(peak))[:_MAX_DENSE], np.ones(self.d)
-        axes = (columns[:, None] == np.arange(self.d)).astype(float)
-        scale[columns] = ascent.widths(self._heights, peak, axes, 2.0 ** np.arange(-30, 12))
         return affine.Diagonal(peak, scale)
 
     def _is_new(self, mode: Mode) -> bool:

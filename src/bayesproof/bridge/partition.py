@@ -151,6 +151,9 @@ def _sample(search: Search, mode: Mode, others: list[Mode]) -> _Sampled | None:
         except UnreliableEstimateError:
             return None
         rows = search.rng.permutation(tempered.draws[0])
+        # A mode that is narrower than the spacing of floats.
+        if not np.ptp(rows, axis=0).all():
+            return None
         # The peak may have been on the fringe of a mode that the chains did visit.
         is_home = search.home.holds(rows)
         if is_home.mean() > 0.5 and search.is_missed(rows, is_home).mean() < 0.1:

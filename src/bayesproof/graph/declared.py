@@ -190,7 +190,7 @@ class Declared:
                 terms = transformed_conditional_logp(
                     list(bindings), rvs_to_values=bindings, rvs_to_transforms=transforms
                 )
-        except (NotImplementedError, ValueError) as error:
+        except (NotImplementedError, ValueError, AttributeError) as error:
             named = {v for rv in bindings for v in ancestors(rv.owner.inputs) if v.name and is_random(v.owner)}
             if strays := named - bindings.keys():
                 raise stray_variable(min(strays, key=lambda v: v.name)) from error

@@ -4,6 +4,7 @@ import re
 from itertools import product
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bayesproof.errors import InputError
@@ -36,12 +37,15 @@ def position(name: str, labels: list[str], text: str) -> int:
     is_quoted = re.fullmatch(r"'.*'|\".*\"", text)
     label = text[1:-1] if is_quoted else text
     found = {i for i, candidate in enumerate(labels) if candidate == label}
+    # A number means the same however it is written: a dose of 2 is labelled 2.0.
+    if not found and not is_quoted:
+        found = set(np.flatnonzero(pd.to_numeric(labels, "coerce") == pd.to_numeric(label, "coerce")).tolist())
     if not is_quoted and re.fullmatch(r"[-+]?[0-9]+", text) and -len(labels) <= int(text) < len(labels):
         counted = int(text) % len(labels)
         if found - {counted}:
             raise InputError(
                 f"In `{name}[{text}]`, {text} could be a label or a position. Write the label in quotes: "
-                f"{text!r}, or {labels[counted]!r} for the one at that position."
+                f"{labels[min(found - {counted})]!r}, or {labels[counted]!r} for the one at that position."
             )
         return counted
     if len(found) != 1:

@@ -1,6 +1,6 @@
-"""A model's own view of data that it has not seen: their density, and simulations of them."""
+"""A model's own view of what it has not seen, new data or variables that were summed out: densities and draws."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from math import prod
 from typing import Literal
 
@@ -17,6 +17,7 @@ from pytensor.xtensor.type import XTensorType
 from bayesproof.errors import ImproperPriorError, InputError, UnsupportedModelError
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.dims import with_dims_of
+from bayesproof.graph.discrete import Summed, Way, fill_in
 from bayesproof.graph.draft import twin
 from bayesproof.graph.identity import Points
 from bayesproof.graph.interpret import Evaluation, Values, evaluate, evaluate_rows, generators, substitute
@@ -119,6 +120,25 @@ def replicate(
             _fill(result[start : start + step], graph, declared.given, chunk, rng)
         rows[earlier[observed]] = result
     return {observed.name: rows[variable] for observed, variable in earlier.items()}
+
+
+@np.errstate(all="ignore")
+def with_summed_drawn(
+    declared: Declared, summed: Sequence[Summed], rows: Array, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Rows of values with each summed variable drawn exactly, given what was left; and the log probability of that."""
+    rows, log_probabilities = rows.copy(), np.zeros(len(rows))
+    for one in reversed(summed):
+        size = prod(one.free.shape) * (1 if one.states is None else len(one.states))
+        step = max(1, _AT_ONCE // max(1, size))
+        for start in range(0, len(rows), step):
+            chunk = rows[start : start + step]
+            if one.states is None:
+                drawn = np.empty((len(chunk), *one.free.shape))
+                _fill(drawn, declared.in_values([twin(one.free.rv)])[0], declared.given, declared.split(chunk), rng)
+                chunk[:, one.free.columns] = drawn.reshape(len(chunk), -1)
+            log_probabilities[start : start + step] += fill_in(declared, one, chunk, rng, Way.BY_PROBABILITY)
+    return rows, log_probabilities
 
 
 def refuse_if_too_many(count: int, observations: int) -> None:

@@ -25,6 +25,8 @@ from bayesproof.graph.names import element_labels
 from bayesproof.inputs import Array
 
 _DRAWS = 32
+#: Nats that a density loses, at the least, over six decades on its way to zero.
+_VANISHING = 5
 _REMEDY = "Write the null model and use `compare`."
 
 
@@ -170,13 +172,20 @@ class _Priors:
                 found[name] |= self._log_prior(name, self._drawn | {name: nudged}) > -np.inf
         return found
 
-    def _is_possible_jointly(self, element: Element, margins: Sequence[Variable]) -> bool:
-        """Its parents may be fixed or bounded too. A small step towards the prior's draws takes any off an edge."""
-        points = {
-            name: rows + 1e-9 * (self._drawn[name] - rows) if rows.dtype.kind == "f" else rows
+    def _stepped(self, share: float) -> Points:
+        return {
+            name: rows + share * (self._drawn[name] - rows) if rows.dtype.kind == "f" else rows
             for name, rows in self._tied.items()
         }
+
+    def _is_possible_jointly(self, element: Element, margins: Sequence[Variable]) -> bool:
+        """Its parents may be fixed or bounded too. A small step towards the prior's draws takes any off an edge."""
+        points = self._stepped(1e-9)
         is_possible = _column(self._log_prior(element.name, points), element) > -np.inf
+        # As a scale goes to zero, so does the density of any value but the location.
+        own = {element.name: self._tied[element.name]}
+        near, nearer = (_column(self._log_prior(element.name, self._stepped(s) | own), element) for s in (1e-6, 1e-12))
+        is_possible &= ~(nearer < near - _VANISHING)
         on_parents = [m for m in margins if self.above[element.name].intersection(variables_in(self.declared, m))]
         if is_possible.all() or not on_parents:
             return bool(is_possible.any())

@@ -192,7 +192,8 @@ def _fewest_changes(
 
 
 def _parameter_findings(part: str, variable: str, fitted: _Family, right: Array, n: int) -> list[Finding]:
-    errors = np.abs(right - fitted.start) / np.maximum(np.abs(right), 1e-300)
+    with np.errstate(invalid="ignore"):
+        errors = np.where(right == fitted.start, 0, np.abs(right - fitted.start) / np.maximum(np.abs(right), 1e-300))
     wrong = np.flatnonzero(errors > max(1e-5 * errors.max(), 1e-10) if errors.max() < 1 else errors > 1e-6)
     pairs, kind, findings = [(fitted.start[i], right[i]) for i in wrong], fitted.claimed.family, []
     label = f"The predictive of `{variable}`" if part == "predictive" else f"`{variable}`"

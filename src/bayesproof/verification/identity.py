@@ -20,6 +20,7 @@ from bayesproof.verification.report import Finding, rows
 
 # A user's formula rounds more than ours: differences of log-Gammas lose a factor of log n.
 _SLACK = 4
+_EDGE = 1e-8
 _TAILS = np.array([1e-9, 1e-6, 1e-3, 0.1])
 
 
@@ -82,9 +83,13 @@ def _with_edges(values: Array, claimed: Distribution, free: Free) -> Array:
     if claimed.event_ndim or claimed.marginals is None or free.is_discrete:
         return values
     edges = []
-    for end in claimed.marginals.support():
+    for end, level in zip(claimed.marginals.support(), (_EDGE, 1 - _EDGE), strict=True):
         movable = np.isfinite(end) & (end != 0) & (end != 1)
-        edges += [np.where(movable, end + step * np.abs(end), values[0]) for step in (-1e-8, 1e-8) if movable.any()]
+        if movable.any():
+            # An end that was computed as location + a × scale can be a rounding error away from 0.
+            with np.errstate(invalid="ignore"):
+                step = np.fmax(_EDGE * np.abs(end), np.abs(claimed.marginals.ppf(level) - end))
+                edges += [np.where(movable, end + side * step, values[0]) for side in (-1, 1)]
     return np.concatenate([values, np.reshape(edges, (-1, *free.shape))])
 
 
