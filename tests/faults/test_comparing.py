@@ -10,6 +10,9 @@ import pytest
 from scipy import special, stats
 
 import bayesproof as bp
+from bayesproof.analysis.propriety import refuse_if_improper
+from bayesproof.graph.declared import Declared
+from bayesproof.graph.density import Density
 from tests.helpers import model_of
 
 WITH_ZEROS = np.array([0.0, 0.0, 1.3, 0.4, 2.0])
@@ -181,6 +184,7 @@ def test_the_same_successes_out_of_other_trials():
 
 
 COUNTS = np.random.default_rng(3).negative_binomial(1, 0.08, 60)
+SPREAD = np.array([10.0, -8, 3, 15, -12, 6])
 DOSES = np.array([0.5, 1, 2, 4, 8, 16])
 IMPROPER_POSTERIORS = {
     "a plain far below the peak": lambda: pm.NegativeBinomial("y", 12, pm.HalfFlat("a"), observed=COUNTS),
@@ -189,6 +193,11 @@ IMPROPER_POSTERIORS = {
     "a curve that tends to a line": lambda: pm.Normal(
         "y", pm.HalfFlat("a") * DOSES / (pm.HalfFlat("b") + DOSES), 0.05, observed=DOSES / (1 + DOSES)
     ),
+    "the log of a scale": lambda: pm.StudentT("y", 9, sigma=(4 + pt.exp(pm.Flat("a"))) ** 0.5, observed=SPREAD),
+    "the log of a funnel's scale": lambda: pm.Normal(
+        "y", pm.Normal("effect", 1, pt.exp(pm.Flat("a")), shape=6), 2, observed=SPREAD
+    ),
+    "log odds": lambda: pm.ZeroInflatedPoisson("y", pm.math.invlogit(pm.Flat("a")), 4, observed=[0] * 12 + [3, 5, 4]),
     "a scale on tied data": lambda: pm.Normal("y", 1, pm.HalfFlat("a"), observed=[1, 1, 1]),
 }
 
@@ -197,7 +206,25 @@ IMPROPER_POSTERIORS = {
 def test_an_improper_posterior_has_no_bayes_factor(name):
     model = model_of(IMPROPER_POSTERIORS[name])
     with pytest.raises(bp.ImproperPriorError, match=r"posterior (of `a` )?is improper"):
-        bp.compare({"one": model, "other": model}, shared_improper=[rv.name for rv in model.free_RVs])
+        bp.compare({"one": model, "other": model}, shared_improper=sorted({"a", "b"} & set(model.named_vars)))
+
+
+PROPER_POSTERIORS = {
+    "large units": lambda: pm.Logistic("y", pm.Flat("a"), 1e9, observed=1e9 * SPREAD),
+    "small units": lambda: pm.Cauchy("y", pm.Flat("a"), pm.HalfFlat("b"), observed=1e-12 * SPREAD),
+    "a fall that soon overflows": lambda: pm.Poisson("y", pt.exp(pm.Flat("a") / 1e6), observed=[3, 1]),
+    "a plain between walls": lambda: pm.Uniform("y", (a := pm.Flat("a")) - 1e6, a + 1e6, observed=SPREAD),
+    "a funnel": lambda: pm.Normal(
+        "y", pm.Normal("effect", pm.Flat("a"), pm.HalfFlat("b"), shape=6), 2, observed=SPREAD
+    ),
+    "a shape whose terms cancel": lambda: pm.Gamma("y", (a := pm.HalfFlat("a")), a, observed=DOSES),
+    "overlapping classes": lambda: pm.Bernoulli("y", logit_p=pm.Flat("a") * DOSES, observed=[0, 1, 0, 1, 1, 1]),
+}
+
+
+@pytest.mark.parametrize("name", PROPER_POSTERIORS)
+def test_a_proper_posterior_is_let_through(name):
+    assert refuse_if_improper(Density.of(Declared(model_of(PROPER_POSTERIORS[name]))), ["a", "b"]) is None
 
 
 def test_a_posterior_that_is_only_just_proper():

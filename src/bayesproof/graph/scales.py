@@ -107,6 +107,21 @@ def _is_a_scale(density: Density, scale: Variable, effect: Free) -> bool:
     return is_constant and bool((evaluate([rest], declared.given)[0] > 0).all())
 
 
+def _may_follow(density: Density, effect: _Effect, earlier: list[_Effect]) -> bool:
+    """The maps are composed in order, so none may depend on a later one."""
+    used = ancestors(graph for one in earlier for graph in (one.centre, one.width))
+    return effect.free.value in density.parameters and effect.free.value not in used
+
+
+def non_centred(density: Density) -> Density:
+    """With every effect whose prior has a random scale in units of that scale."""
+    effects: list[_Effect] = []
+    for effect in _by_prior(density):
+        if _may_follow(density, effect, effects):
+            effects.append(effect)
+    return _in_units(density, effects) if effects else density
+
+
 @np.errstate(all="ignore")
 def rescaled(density: Density, draws: Array, is_troubled: bool = False) -> Density:
     """Rescale the effects that follow their scale in these rows of the model's unconstrained values.
@@ -118,9 +133,7 @@ def rescaled(density: Density, draws: Array, is_troubled: bool = False) -> Densi
     log_widths = []
     for effect in chain(_by_prior(density), _by_product(density)) if density.may_change else ():
         value, shape = effect.free.value, effect.free.value_shape
-        # The maps are composed in this order, so none may depend on a later one.
-        is_used = value in ancestors(graph for earlier in effects for graph in (earlier.centre, earlier.width))
-        if value not in density.parameters or is_used:
+        if not _may_follow(density, effect, effects):
             continue
         graphs = [pt.log(abs(value - effect.centre) + 1e-300), pt.log(effect.width) + pt.zeros(shape)]
         spread, size = evaluate_rows(graphs, declared.given, declared.split(draws))
