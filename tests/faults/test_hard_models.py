@@ -12,9 +12,11 @@ from scipy import integrate, sparse, special, stats
 
 import bayesproof as bp
 from bayesproof import bridge, models
+from bayesproof.analysis import sampling
 from bayesproof.graph import compiled
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
+from bayesproof.graph.nuts import run_nuts
 from tests.helpers import Y, assert_evidence, basic, model_of
 
 
@@ -196,3 +198,22 @@ def test_sampling_that_memory_cannot_hold_is_refused(monkeypatch):
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=10**8))
     with pytest.raises(bp.InputError, match="memory for only"):
         bp.sample(basic(), draws=10**6)
+
+
+def test_a_threshold_that_is_a_continuous_parameter(monkeypatch):
+    rng = np.random.default_rng(0)
+    x = np.sort(rng.uniform(size=80))
+    y = rng.normal(1.5 * (x > 0.4))
+    model = model_of(lambda: pm.Normal("y", pm.Normal("rise") * (x > pm.Uniform("at", 0, 1)), 1, observed=y))
+    each = [stats.multivariate_normal.logpdf(y, cov=np.eye(80) + np.outer(on, on)) for on in np.triu(np.ones((81, 80)))]
+    steps = []
+
+    def counted(*arguments):
+        draws, statistics = run_nuts(*arguments)
+        steps.append(statistics["n_steps"].sum())
+        return draws, statistics
+
+    monkeypatch.setattr(sampling, "run_nuts", counted)
+    truth = special.logsumexp(each, b=np.diff([0, *x, 1]))
+    assert_evidence(bp.evidence(model, random_seed=0, progressbar=False), truth)
+    assert sum(steps) < 200_000

@@ -26,6 +26,7 @@ from bayesproof.errors import (
     UnsupportedModelError,
 )
 from bayesproof.graph import symmetry
+from bayesproof.graph.branches import may_jump
 from bayesproof.graph.certificate import certify, certify_at, mismatch, watched, with_fallback
 from bayesproof.graph.density import Density
 from bayesproof.graph.draws import Trace
@@ -40,6 +41,7 @@ from bayesproof.results import Evidence
 MAX_DRAWS = 64_000
 #: Past this many parameters, a few thousand particles no longer weigh modes reliably.
 MAX_TEMPERED = 30
+_JUMP_PILOT = Settings(draws=50, chains=4, tune=150, maxdepth=7)
 
 
 @dataclass(frozen=True)
@@ -190,11 +192,12 @@ def read_draws(plain: Density, trace: Trace, options: estimator.Options, rng: np
 def _sample(
     plain: Density, settings: Settings, options: estimator.Options, rng: np.random.Generator, is_whole: bool
 ) -> Draws:
-    run = converge(plain, settings, rng, options.progressbar)
+    stalls = _stalls_at_jumps(plain, rng)
+    run = None if stalls else converge(plain, settings, rng, options.progressbar)
     if run is not None:
         steps = float(run.statistics["n_steps"].mean()) * settings.chains * (settings.draws + run.settings.tune)
         return Draws(run.density, run.draws, steps)
-    if is_whole:
+    if is_whole and not stalls:
         try:
             idata = sample_by_pymc(plain.declared, settings, rng, options.progressbar)
             return read_draws(plain, Trace.of(plain.declared, idata), options, rng)
@@ -203,10 +206,19 @@ def _sample(
             if len(plain.columns) > MAX_TEMPERED:
                 raise
     starts = plain.starts(rng)
-    return _tempered(Draws(plain, 5 * (starts - starts.mean(0))[None] + starts.mean(0)), rng, from_the_prior=is_whole)
+    scattered = Draws(plain, 5 * (starts - starts.mean(0))[None] + starts.mean(0))
+    return _tempered(scattered, rng, from_the_prior=is_whole or stalls, settings=settings)
 
 
-def _tempered(draws: Draws, rng: np.random.Generator, from_the_prior: bool) -> Draws:
+def _stalls_at_jumps(plain: Density, rng: np.random.Generator) -> bool:
+    """No step is small enough for a jump, so NUTS shrinks it until each draw takes a thousand. Tempering does not."""
+    if len(plain.columns) > MAX_TEMPERED or not may_jump(plain.declared):
+        return False
+    pilot = converge(plain, _JUMP_PILOT, rng, progressbar=False, retry=False)
+    return pilot is None or pilot.is_slow
+
+
+def _tempered(draws: Draws, rng: np.random.Generator, from_the_prior: bool, settings: Settings) -> Draws:
     """New draws that give each mode its due, from a normal that covers all the chains and is wider than they are."""
     rows = draws.folded.rows
     if from_the_prior:
@@ -216,9 +228,13 @@ def _tempered(draws: Draws, rng: np.random.Generator, from_the_prior: bool) -> D
     cover = fit_normal(Sample.unevaluated(rows))
     d = rows.shape[1]
     flow = Flow((*cover.layers, Diagonal(np.zeros(d), np.full(d, 1 + min(0.5, 2 / np.sqrt(d))))))
-    points = temper(draws.folded.target, flow, runs=1, particles=4000, moves=12, rng=rng).draws[0]
+    points = temper(
+        draws.folded.target, flow, runs=1, particles=settings.chains * settings.draws, moves=12, rng=rng
+    ).draws[0]
     # Particles that share an ancestor are neighbours, and would look like a chain that drifts.
-    return Draws(draws.folded.density, rng.permutation(points).reshape(4, 1000, -1), draws.steps)
+    return Draws(
+        draws.folded.density, rng.permutation(points).reshape(settings.chains, settings.draws, -1), draws.steps
+    )
 
 
 def _sample_better(
@@ -240,7 +256,9 @@ def _weigh_modes(
         raise refusal
     is_missed = isinstance(refusal, MissedModeError)
     try:
-        tempered = _tempered(draws, rng, from_the_prior=is_missed or isinstance(refusal, MissingMassError))
+        tempered = _tempered(
+            draws, rng, from_the_prior=is_missed or isinstance(refusal, MissingMassError), settings=Settings()
+        )
         integral = bridge_draws(tempered, options, rng)
     except MissedModeError as error:
         if is_missed:

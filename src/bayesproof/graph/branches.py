@@ -1,14 +1,15 @@
-"""Values of the parameters at which to question a likelihood: some in each of its branches, and some far apart."""
+"""Where a model branches on its parameters: whether its density may jump, and points in each branch."""
 
 from dataclasses import dataclass
 
 import numpy as np
+import pytensor.scalar as ps
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.type import DenseTensorType
 
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.discrete import Way, fill_in, sum_out
-from bayesproof.graph.interpret import dependents, evaluate
+from bayesproof.graph.interpret import dependents, evaluate, scalar_op, value_ancestors
 from bayesproof.graph.variables import Observed
 from bayesproof.inputs import Array
 
@@ -18,6 +19,18 @@ _CANDIDATE_VALUES = 4_000_000
 _MOST_BRANCHES = 16
 #: Past this many observations, fewer points are spent on lying far apart.
 _LARGE = 10_000
+_STEPS = (
+    ps.LT,
+    ps.LE,
+    ps.GT,
+    ps.GE,
+    ps.Sign,
+    ps.Floor,
+    ps.Ceil,
+    ps.Trunc,
+    ps.RoundHalfToEven,
+    ps.RoundHalfAwayFromZero,
+)
 
 
 @dataclass(frozen=True)
@@ -28,8 +41,16 @@ class Varied:
     branching: int
 
 
+def may_jump(declared: Declared) -> bool:
+    """Whether some distribution's parameters are a step function of a continuous variable, as at a threshold."""
+    graphs = [x for variable in declared.variables for x in variable.rv.owner.inputs]
+    steps = [v for v in declared.ancestors(graphs) if scalar_op(v) in _STEPS]
+    continuous = {free.rv for free in declared.free if not free.is_discrete}
+    return not continuous.isdisjoint(value_ancestors(steps, [variable.rv for variable in declared.variables]))
+
+
 def varied_points(declared: Declared, observed: Observed, typical: Array, rng: np.random.Generator) -> Varied:
-    """Chosen among `typical` rows, with any possible state for the variables that were summed out of those."""
+    """Some `typical` rows in each branch of the likelihood, and some far apart. Summed variables get any state."""
     count = int(np.clip(_CANDIDATE_VALUES // observed.data.size, _FEWEST_CANDIDATES, _MOST_CANDIDATES))
     rows = np.resize(typical[:_MOST_CANDIDATES], (count, declared.size))
     with np.errstate(all="ignore"):

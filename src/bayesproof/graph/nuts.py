@@ -37,6 +37,7 @@ class Settings:
     tune: int = 400
     target_accept: float = 0.8
     adaptation: str = "diag"
+    maxdepth: int = 10
 
 
 def _copy(size: int, expanded_size: int, point: Any, expanded: Any, data: Any) -> int:
