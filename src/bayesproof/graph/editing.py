@@ -97,7 +97,8 @@ def _refuse_if_ignored(model: pm.Model, key: str, data: Variable) -> None:
         if uses(rv.owner.inputs, data):
             raise InputError(
                 f"`at` changes `{key}`, on which the prior of `{rv.name}` depends, but the posterior of `{rv.name}` is "
-                "for the old values. Put the predictors in the likelihood's own parameters."
+                "for the old values. Put the predictors in the likelihood's own parameters; or, if these are missing "
+                "responses, leave their rows out of the model."
             )
     for node in (n for n in toposort(model.observed_RVs) if isinstance(getattr(n.op, "core_op", n.op), Dot)):
         # As in a latent Gaussian process, the factor of a covariance turns standard variables into correlated ones.
