@@ -308,3 +308,36 @@ def test_a_label_that_is_a_number_may_be_written_in_any_way():
     assert_evidence(evidence(model, "mu[4] == 0"), gaussian(np.eye(3)[:, :2]))
     with pytest.raises(bp.InputError, match=r"label or a position.*'2\.0'"):
         evidence(model, "mu[2] == 0")
+
+
+@pytest.mark.parametrize("bound", [1, 6])
+def test_a_bound_on_an_effect_in_a_funnel(bound):
+    model = model_of(lambda: pm.Normal("y", pm.Normal("a", pm.Normal("mu"), pm.HalfNormal("tau"), shape=3), observed=Y))
+
+    def prior(tau):
+        return stats.halfnorm.pdf(tau) * stats.norm.sf(bound, 0, np.hypot(1, tau))
+
+    def joint(tau):
+        covariance = 1 + tau**2 * np.eye(3)
+        gain = covariance @ np.linalg.inv(covariance + np.eye(3))
+        inside = stats.norm.sf(bound, gain[1] @ Y, gain[1, 1] ** 0.5)
+        return stats.halfnorm.pdf(tau) * stats.multivariate_normal.pdf(Y, cov=covariance + np.eye(3)) * inside
+
+    above, below = (integrate.quad(f, 0, 12, epsabs=0)[0] for f in (joint, prior))
+    assert_evidence(evidence(model, f"a[1] > {bound}"), np.log(above / below))
+
+
+def test_a_contrast_far_in_the_tail():
+    ratio = stats.norm.logsf(9, (Y[2] - Y[1]) / 2, 1) - stats.norm.logsf(9, 0, 2**0.5)
+    assert_evidence(evidence(means(), "mu[2] - mu[1] > 9"), gaussian(np.eye(3)) + ratio, max_se=0.03)
+
+
+def test_a_region_in_two_pieces():
+    posterior = stats.norm(Y[0] / 2, 0.5**0.5)
+    ratio = (posterior.sf(1.5) + posterior.cdf(-1.5)) / (2 * stats.norm.sf(1.5))
+    assert_evidence(evidence(means(), "mu[0] ** 2 > 2.25"), gaussian(np.eye(3)) + np.log(ratio), max_se=0.06)
+
+
+def test_a_region_that_is_empty():
+    with pytest.raises(bp.UnreliableEstimateError, match="Only 0 of"):
+        evidence(means(), "mu[0] ** 2 < -1")

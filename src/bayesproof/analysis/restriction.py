@@ -6,17 +6,14 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import pytensor.tensor as pt
 
-from bayesproof import chains
 from bayesproof.analysis import integration
+from bayesproof.analysis.counting import counted_integral
 from bayesproof.analysis.sampling import converge
 from bayesproof.bridge.estimator import Options
-from bayesproof.bridge.partition import MAX_DOUBT
 from bayesproof.conjugate.distributions import interval_mass
-from bayesproof.errors import InputError, NotConjugateError, UnreliableEstimateError, UnsupportedModelError
+from bayesproof.errors import InputError, NotConjugateError, UnsupportedModelError
 from bayesproof.graph.audit import Audit, prior_terms
-from bayesproof.graph.certificate import with_fallback
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
 from bayesproof.graph.distributions import prior_distribution
@@ -26,11 +23,11 @@ from bayesproof.graph.nuts import Settings
 from bayesproof.graph.probes import from_prior
 from bayesproof.graph.recognition import recognise
 from bayesproof.graph.regions import Inequality, Region, onto_region
+from bayesproof.graph.scales import with_random_scales
 from bayesproof.graph.statements import Margin
 from bayesproof.inputs import Array
 from bayesproof.results import Evidence
 
-_MIN_HITS = 50
 _LEAST_MASS = 1e-280
 _PILOT = Settings(draws=200, chains=2)
 
@@ -78,18 +75,14 @@ class Restriction:
         if self.is_simple and whole.method == "exact" and (ratio := self._exact_ratio()) is not None:
             return replace(whole, log_evidence=whole.log_evidence + ratio)
         prior = prior_terms(self.declared, [*self.audited.unnormalised, *self.names])
-        if self.region:
-            above, below = (self._integral(self.region, terms, options, rng) for terms in (None, prior))
-            return replace(
-                above,
-                log_evidence=above.log_evidence - below.log_evidence,
-                se=float(np.hypot(above.se, below.se)),
-                notes=tuple(dict.fromkeys([*self.audited.notes, *above.notes, *below.notes])),
-                data=whole.data,
-            )
-        (inside, first), (before, second) = (self._counted_mass(terms, options, rng) for terms in (None, prior))
-        se = float(np.linalg.norm([whole.se, first, second]))
-        return Evidence(whole.log_evidence + inside - before, se, "counted draws", notes=whole.notes, data=whole.data)
+        above, below = (self._integral(terms, options, rng) for terms in (None, prior))
+        return replace(
+            above,
+            log_evidence=above.log_evidence - below.log_evidence,
+            se=float(np.hypot(above.se, below.se)),
+            notes=tuple(dict.fromkeys([*self.audited.notes, *above.notes, *below.notes])),
+            data=whole.data,
+        )
 
     def _exact_ratio(self) -> float | None:
         element, *others = {side for pair in self.inequalities for side in pair if isinstance(side, Element)}
@@ -109,45 +102,19 @@ class Restriction:
                 return float(np.log(after / before)) if min(after, before) > _LEAST_MASS else None
         return None
 
-    def _integral(self, region: Region, terms: set[str] | None, options: Options, rng: np.random.Generator) -> Evidence:
+    def _integral(self, terms: set[str] | None, options: Options, rng: np.random.Generator) -> Evidence:
         """Of the named terms, or of all, over the region."""
-        centre, spread = _location(Density.of(self.declared, terms, self.audited.constants), terms is None, rng)
+        region, plain = self.region, Density.of(self.declared, terms, self.audited.constants)
+        # An effect that is mapped onto a region could no longer be non-centred, and its funnel would stay.
+        is_effect = not self.names.isdisjoint(free.name for free in with_random_scales(plain))
+        if region is None or (is_effect and plain.compiled.has_gradient):
+            return counted_integral(self.declared, self.margins, terms, self.audited.constants, options, rng)
+        centre, spread = _location(plain, terms is None, rng)
         point = self.declared.constrain(region.nearest(centre, spread)[None])
         declared = Declared(started_at(self.declared.model, {name: rows[0] for name, rows in point.items()}))
         whole = Density.of(declared, terms, self.audited.constants)
         density = whole.restricted(partial(onto_region, region=region, spread=spread))
         return integration.by_bridge(density, None, options, rng, is_whole=False).evidence
-
-    def _counted_mass(self, terms: set[str] | None, options: Options, rng: np.random.Generator) -> tuple[float, float]:
-        """For statements about derived quantities: the log share of draws that satisfy them, and its error."""
-        density = Density.of(self.declared, terms, self.audited.constants)
-        return with_fallback(density, partial(self._counted, options=options, rng=rng))
-
-    def _counted(self, density: Density, options: Options, rng: np.random.Generator) -> tuple[float, float]:
-        declared = self.declared
-        run = converge(density, Settings(draws=10_000), rng, options.progressbar)
-        if run is None or run.mixing_fault or run.folded.notes:
-            raise UnreliableEstimateError(
-                "This statement needs well-mixed NUTS draws with one labelling, and the model gives none."
-            )
-        # The bridge is run only for its search for other modes.
-        thinned = integration.Draws(run.density, run.draws[:, ::10])
-        searched = integration.bridge_draws(thinned, Options(effort=0.1), rng).evidence
-        missed = searched.diagnostics.get("missed_mass", 0.0)
-        holds = pt.all([pt.all(m.graph > 0 if m.is_strict else m.graph >= 0) for m in self.margins])
-        points = declared.constrain(run.density.to_model(run.rows))
-        hits = declared.evaluate_natural([holds], points)[0].reshape(run.draws.shape[:2])
-        if hits.mean() * chains.ess(hits) < _MIN_HITS:
-            raise UnreliableEstimateError(
-                f"Only {hits.sum()} of {hits.size:,} draws satisfy the statement. To go far into a tail, state it as "
-                "bounds on, or an order among, free variables."
-            )
-        if missed > MAX_DOUBT * hits.mean():
-            raise UnreliableEstimateError(
-                "This statement needs draws from every mode, and the chains missed one. State it as bounds on, or an "
-                "order among, free variables."
-            )
-        return float(np.log(hits.mean())), float(np.hypot(chains.mcse(hits), 1 / hits.size + missed) / hits.mean())
 
 
 def _as_pair(form: Linear) -> Inequality | None:

@@ -25,7 +25,7 @@ from bayesproof.graph import bambi
 from bayesproof.graph.declared import Declared, resolve_model
 from bayesproof.graph.dims import with_dims_of
 from bayesproof.graph.draft import Draft, Entry, as_tensor, twin
-from bayesproof.graph.interpret import evaluate, value_ancestors
+from bayesproof.graph.interpret import evaluate, substitute, value_ancestors
 from bayesproof.graph.linear import Element, Linear, always_equal
 from bayesproof.graph.names import spellings
 from bayesproof.graph.variables import Free, family, is_random, own_transform, parameters
@@ -58,6 +58,18 @@ def started_at(model: Any, point: Mapping[str, Array]) -> pm.Model:
     for name, value in point.items():
         draft.update(name, initval=value)
     return draft.build()
+
+
+def with_penalty(declared: Declared, margins: Sequence[Variable], widths: Sequence[Array]) -> tuple[pm.Model, str]:
+    """A copy whose density falls off like a normal's where a margin is negative; and the name of that Potential."""
+    swaps = {v: v.type.make_constant(declared.given[v]) for v in ancestors(margins) if v in declared.given}
+    swaps |= {natural: as_tensor(declared.model[name]) for name, natural in declared.natural.items()}
+    shortfalls = (
+        pt.minimum(margin, 0) / width for margin, width in zip(substitute(margins, swaps), widths, strict=True)
+    )
+    draft = Draft(declared.model)
+    name = draft.add("outside the statement", Entry("potential", -sum((x**2).sum() for x in shortfalls) / 2))
+    return draft.build(), name
 
 
 def with_data(model: Any, data: Mapping[str, Any]) -> pm.Model:

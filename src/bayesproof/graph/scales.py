@@ -113,6 +113,10 @@ def _may_follow(density: Density, effect: _Effect, earlier: list[_Effect]) -> bo
     return effect.free.value in density.parameters and effect.free.value not in used
 
 
+def with_random_scales(density: Density) -> list[Free]:
+    return [effect.free for effect in _by_prior(density)]
+
+
 def non_centred(density: Density) -> Density:
     """With every effect whose prior has a random scale in units of that scale."""
     effects: list[_Effect] = []
