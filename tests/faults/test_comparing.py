@@ -198,6 +198,11 @@ IMPROPER_POSTERIORS = {
         "y", pm.Normal("effect", 1, pt.exp(pm.Flat("a")), shape=6), 2, observed=SPREAD
     ),
     "log odds": lambda: pm.ZeroInflatedPoisson("y", pm.math.invlogit(pm.Flat("a")), 4, observed=[0] * 12 + [3, 5, 4]),
+    "a product": lambda: pm.Poisson("y", pm.HalfFlat("a") * pm.Beta("p", 1, 1), observed=[3, 5, 4]),
+    "a product far below the peak": lambda: (
+        pm.Normal("y", pm.Flat("a") * (strength := pm.Normal("strength")), observed=SPREAD),
+        pm.Normal("x", strength, 0.1, observed=1),
+    ),
     "a scale on tied data": lambda: pm.Normal("y", 1, pm.HalfFlat("a"), observed=[1, 1, 1]),
 }
 
@@ -218,6 +223,7 @@ PROPER_POSTERIORS = {
         "y", pm.Normal("effect", pm.Flat("a"), pm.HalfFlat("b"), shape=6), 2, observed=SPREAD
     ),
     "a shape whose terms cancel": lambda: pm.Gamma("y", (a := pm.HalfFlat("a")), a, observed=DOSES),
+    "a product": lambda: pm.Poisson("y", pm.HalfFlat("a") * pm.Beta("p", 1.5, 1), observed=[3, 5, 4]),
     "overlapping classes": lambda: pm.Bernoulli("y", logit_p=pm.Flat("a") * DOSES, observed=[0, 1, 0, 1, 1, 1]),
 }
 

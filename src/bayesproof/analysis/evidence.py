@@ -11,7 +11,7 @@ import xarray as xr
 from bayesproof import inputs
 from bayesproof.analysis import integration
 from bayesproof.analysis.custom_likelihoods import check_custom_likelihoods
-from bayesproof.analysis.propriety import refuse_if_improper
+from bayesproof.analysis.propriety import reaches_overflow, refuse_if_improper
 from bayesproof.bridge.estimator import Options
 from bayesproof.display import progress
 from bayesproof.errors import InputError, NotConjugateError, UnreliableEstimateError, UnsupportedModelError
@@ -96,7 +96,7 @@ def evidence_of(
     # Before, as a sampler is slow to give up; and after, as the draws show which way to look.
     refuse_if_improper(density, audit.improper)
     integral = _integrate(density, trace, method, options, rng, is_whole=True)
-    refuse_if_improper(density, audit.improper, integral.typical[0])
+    refuse_if_improper(density, audit.improper, integral.typical)
     result = integral.evidence
     return replace(
         result,
@@ -159,8 +159,7 @@ def prior_mass(declared: Declared, audit: Audit, method: str, options: Options, 
             raise auditing.improper_prior(f"The prior of `{suspects[0].name}` appears to be improper") from error
         raise UnreliableEstimateError(f"The prior needs normalising ({reasons}), and that failed. {error}") from error
     for free in suspects:
-        # An improper prior can look proper between the values at which floats overflow.
-        if np.abs(integral.typical[:, free.columns]).max() > (1e15 if free.transform is None else 200):
+        if reaches_overflow(free, integral.typical):
             raise auditing.improper_prior(f"The prior of `{free.name}` appears to be improper")
     mass = integral.evidence
     if audit.must_be_normalised and abs(mass.log_evidence) > 5 * mass.se + 1e-4:

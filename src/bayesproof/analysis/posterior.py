@@ -75,12 +75,24 @@ class Posterior:
         trace = None if self.idata is None or is_from_bambi(self.idata) else self._converged(self.idata)
         if self.exact:
             return self.exact.draw(_CHAINS * _DRAWS, self.rng), _CHAINS
-        trace = trace or self._converged(sample_declared(self.declared, Settings(), self.rng, self.progressbar))
         density = Density.of(self.declared)
-        values = self._with_every_mode(density, trace)
+        values = self._with_every_mode(density, trace) if trace else self._sampled(density)
         # The bridge has vouched only for what was not summed out.
         rows, _ = with_summed_drawn(self.declared, density.summed, np.concatenate(values), self.rng)
         return self.declared.constrain(rows), len(values)
+
+    def _sampled(self, density: Density) -> Array:
+        idata = sample_declared(self.declared, Settings(), self.rng, self.progressbar)
+        try:
+            return self._with_every_mode(density, self._converged(idata))
+        except BadDrawsError:
+            if not _fits_a_grid(density):
+                raise
+            values = self._from_grid(density, integration.by_bridge(density, None, Options(), self.rng).evidence)
+            if values is None:
+                raise
+        self.notes.append("The chains could not be trusted, so the posterior was drawn from by quadrature.")
+        return values
 
     def _converged(self, idata: xr.DataTree) -> Trace:
         trace = Trace.of(self.declared, idata)
@@ -112,7 +124,7 @@ class Posterior:
 
     def _from_grid(self, density: Density, bridged: Evidence) -> Array | None:
         """Nodes of a quadrature by their weights, if it finds all the mass that the bridge did."""
-        if len(density.columns) > quadrature.MAX_PARAMETERS or any(f.is_discrete for f in density.free):
+        if not _fits_a_grid(density):
             return None
         try:
             integral, weights = integration.by_quadrature(density, None)
@@ -162,6 +174,10 @@ class Posterior:
                     )
                 )
         return pd.concat(rows, ignore_index=True)
+
+
+def _fits_a_grid(density: Density) -> bool:
+    return 0 < len(density.columns) <= quadrature.MAX_PARAMETERS and not any(f.is_discrete for f in density.free)
 
 
 def predict(

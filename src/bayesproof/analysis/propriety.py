@@ -4,9 +4,9 @@ Variables are scaled up or down with the others held. If each doubling holds as 
 that is in no way special, the integral is infinite.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, compress, product
 
 import numpy as np
 
@@ -30,52 +30,74 @@ _MOST_ELEMENTS, _MOST_TOGETHER = 20, 4
 @dataclass(frozen=True)
 class _Ray:
     variables: tuple[Free, ...]
-    #: For each parameter.
-    is_moved: Array
-    #: Negative is down to zero for a positive variable, and to the other side for a real one.
-    sign: int
+    #: For each parameter, the power of the factor by which it is scaled: 1, 0 or −1.
+    powers: Array
+    #: Real variables are first taken to the other side of zero.
+    is_mirrored: bool = False
 
 
 @np.errstate(all="ignore")
-def refuse_if_improper(plain: Density, names: Collection[str], values: Array | None = None) -> None:
-    """Scale the named variables, from these values of the model or from near its start."""
+def refuse_if_improper(plain: Density, names: Collection[str], typical: Array | None = None) -> None:
+    """Scale the named variables, from a `typical` row of the model's values or from near its start."""
     improper = [f for f in plain.free if f.name in names and f.transform_names in ([], ["log"])]
     if not improper:
         return
-    if values is None:
-        (values,) = plain.to_model(plain.start + np.random.default_rng(0).uniform(-0.3, 0.3, (1, len(plain.start))))
+    if typical is None:
+        typical = plain.to_model(plain.start + np.random.default_rng(0).uniform(-0.3, 0.3, (1, len(plain.start))))
+    if endless := [free for free in improper if reaches_overflow(free, typical)]:
+        raise _refusal(endless)
     # The plain may lie down the neck of a funnel, where the effects shrink with their scale.
     for density in dict.fromkeys([plain, non_centred(plain)]):
-        if ray := _endless_ray(density, list(_rays(density, improper)), density.from_model(values[None])[0]):
-            limit = "zero" if ray.sign < 0 and ray.variables[0].transform else "infinity"
-            raise ImproperPriorError(
-                f"The posterior is improper, so there is no Bayes factor: its mass does not fall off towards {limit} "
-                f"in {listed(ray.variables)}. Use a proper prior there."
-            )
+        if ray := _endless_ray(density, list(_rays(density, improper)), density.from_model(typical[:1])[0]):
+            raise _refusal(ray.variables)
+
+
+def reaches_overflow(free: Free, typical: Array) -> bool:
+    """An infinite mass can look finite between the values at which floats overflow."""
+    return bool(np.abs(typical[:, free.columns]).max() > (1e15 if free.transform is None else 200))
+
+
+def _refusal(variables: Iterable[Free]) -> ImproperPriorError:
+    return ImproperPriorError(
+        "The posterior is improper, so there is no Bayes factor: its mass does not fall off towards zero or infinity "
+        f"in {listed(variables)}. Use proper priors there."
+    )
 
 
 def _rays(density: Density, improper: list[Free]) -> Iterator[_Ray]:
-    """Each element alone and either way, then variables together."""
+    """Each element alone and either way; variables together; and each with or against another, as in a product."""
     index = np.arange(len(density.columns))
+    whole = {free: np.isin(index, index[density.slices[free]]).astype(int) for free in density.free}
     for free in improper:
         for column in index[density.slices[free]][:_MOST_ELEMENTS]:
-            yield from (_Ray((free,), index == column, sign) for sign in (1, -1))
+            powers = (index == column).astype(int)
+            yield _Ray((free,), powers)
+            yield _Ray((free,), -powers) if free.transform else _Ray((free,), powers, is_mirrored=True)
     sizes = range(1, len(improper)) if len(improper) <= _MOST_TOGETHER else ()
     for group in (group for size in (*sizes, len(improper)) for group in combinations(improper, size)):
-        is_moved = np.isin(index, np.concatenate([index[density.slices[free]] for free in group]))
-        if is_moved.sum() > 1:
-            yield _Ray(group, is_moved, 1)
+        yield _Ray(group, np.sum([whole[free] for free in group], axis=0))
+    others = [f for f in density.free if f.transform_names in ([], ["log"], ["logodds"]) and not f.is_discrete]
+    for free, other, power in product(improper[:_MOST_TOGETHER], others[:_MOST_ELEMENTS], (-1, 1)):
+        if other is not free:
+            yield _Ray((free, other), whole[free] + power * whole[other])
 
 
 def _endless_ray(density: Density, rays: list[_Ray], base: Array) -> _Ray | None:
     is_log = np.concatenate([np.full(len(base[density.slices[f]]), bool(f.transform)) for f in density.free])
     (output,), given = stabilise([density.output]), density.declared.given
-    # (ray, factor, parameter)
-    is_moved, signs = np.array([[ray.is_moved] for ray in rays]), np.array([[[ray.sign]] for ray in rays])
-    logs = _LOG_FACTORS[:, None] * is_moved
-    points = np.where(is_moved, np.where(is_log, base + signs * logs, signs * base * np.exp(logs)), base)
-    heights = values_or_nan(output, given, density.split(np.concatenate(points))).reshape(len(rays), -1)
-    for ray, along, log_masses in zip(rays, points, heights + logs[..., ~is_log].sum(-1), strict=True):
+
+    def trace(rays: list[_Ray], log_factors: Array) -> tuple[Array, Array]:
+        """By ray and factor: the points, and the log masses."""
+        logs = log_factors[:, None] * np.array([[ray.powers] for ray in rays])
+        signs = np.where((logs != 0) & np.array([[[ray.is_mirrored]] for ray in rays]), -1, 1)
+        points = np.where(is_log, base + logs, signs * base * np.exp(logs))
+        heights = values_or_nan(output, given, density.split(np.concatenate(points))).reshape(len(rays), -1)
+        return points, heights + logs[..., ~is_log].sum(-1)
+
+    # Most rays are seen to fall at their far end, which spares the rest of the way.
+    is_falling = (np.diff(trace(rays, _LOG_FACTORS[-2 * _RUN :])[1]) < -_STRAIGHT).all(1)
+    for ray in compress(rays, ~is_falling):
+        (along,), (log_masses,) = trace([ray], _LOG_FACTORS)
         beyond = _past_the_last_plain(log_masses)
         if beyond is None:
             continue

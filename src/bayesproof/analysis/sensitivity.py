@@ -41,7 +41,8 @@ class Sensitivity(Displayed):
 
     On a numeric grid, `optimum` is the value with the greatest evidence (empirical Bayes), `maximum` the
     log Bayes factor there (or the log evidence, with no rival), and `crossings` the values at which the
-    Bayes factor is 1. All three are refined between the grid's points.
+    Bayes factor is 1. All three are refined between the grid's points, but on a grid of integers, which may be
+    degrees or counts, the optimum is one of them.
     """
 
     table: pd.DataFrame
