@@ -219,27 +219,6 @@ def test_a_threshold_that_is_a_continuous_parameter(monkeypatch):
     assert sum(steps) < 200_000
 
 
-@pytest.mark.parametrize(("low", "high"), [(0, np.inf), (-np.inf, 1.5), (-1, 2)])
-def test_a_funnel_of_truncated_effects(low, high):
-    def declare():
-        effects = pm.TruncatedNormal("a", pm.Normal("mu", 1), pm.HalfNormal("tau"), lower=low, upper=high, shape=3)
-        pm.Normal("y", effects, observed=Y)
-
-    nodes, weights = np.polynomial.legendre.leggauss(300)
-    mu, tau = (1 + 7 * nodes)[:, None, None], (3.5 + 3.5 * nodes)[:, None]
-    shrunk, sd = (mu + Y * tau**2) / (1 + tau**2), tau / np.hypot(1, tau)
-
-    def log_mass(mean, sd):
-        return stats.norm.logpdf(0.5, mean, sd) - stats.truncnorm.logpdf(
-            0.5, (low - mean) / sd, (high - mean) / sd, mean, sd
-        )
-
-    each = stats.norm.logpdf(Y, mu, np.hypot(1, tau)) + log_mass(shrunk, sd) - log_mass(mu, tau)
-    logs = each.sum(-1) + (stats.norm.logpdf(mu, 1) + stats.halfnorm.logpdf(tau))[..., 0]
-    truth = special.logsumexp(logs, b=np.outer(weights, weights) * 7 * 3.5)
-    assert_evidence(bp.evidence(model_of(declare), random_seed=0), truth, max_se=0.002, truth_error=1e-4)
-
-
 def test_chains_that_disagree_give_way_to_quadrature():
     y = np.array([9.0, 10, 11])
     model = model_of(lambda: pm.Cauchy("y", pm.StudentT("mu", 5, sigma=0.3), 0.5, observed=y))

@@ -17,27 +17,13 @@ from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
-from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
 from bayesproof.graph.interpret import evaluate, evaluate_rows, scalar_op, substitute, values_or_nan
+from bayesproof.graph.necks import neck_of
 from bayesproof.graph.stable import unsigned_part
-from bayesproof.graph.variables import Free, family, listed, parameters
+from bayesproof.graph.variables import Free, listed
 from bayesproof.inputs import Array
 
-# The positions of the location and the scale among the parameters, and the transform that keeps them so.
-_LOCATION_SCALE: dict[str, tuple[int | None, int, list[str]]] = {
-    "Normal": (0, 1, []),
-    "Cauchy": (0, 1, []),
-    "Laplace": (0, 1, []),
-    "Logistic": (0, 1, []),
-    "Gumbel": (0, 1, []),
-    "Moyal": (0, 1, []),
-    "SkewNormal": (0, 1, []),
-    "StudentT": (1, 2, []),
-    "SkewStudentT": (2, 3, []),
-    "LogNormal": (0, 1, ["log"]),
-    "ZeroSumNormal": (None, -2, ["zerosum"]),
-}
 _ROWS, _NECK_ROWS = 1000, 100
 #: A neck whose log Bayes factor is below this holds less mass than any standard error.
 _LEAST_NECK = -12
@@ -65,52 +51,8 @@ def _by_prior(density: Density) -> Iterator[_Effect]:
     """Each effect whose prior has a random scale."""
     declared = density.declared
     for free in density.free:
-        name, arguments = _untruncated(free.rv)
-        if name not in _LOCATION_SCALE or not set(declared.parents(free.rv)) <= set(density.free):
-            continue
-        location, scale, transforms = _LOCATION_SCALE[name]
-        centre, width = pt.zeros(()) if location is None else arguments[location], arguments[scale]
-        chosen = np.ones(free.value_shape, bool)
-        if not declared.used_by(width):
-            continue
-        if free.transform_names == [*transforms, "ordered"] and not free.transforms[-1].positive:
-            # The others are logs of gaps, which a scale only shifts.
-            chosen[..., 1:] = False
-        elif not transforms and (ends := _ends(declared, free)):
-            centre, width = _between(centre, width, *ends)
-        elif free.transform_names != transforms:
-            continue
-        centre, width = declared.in_values([centre, width])
-        yield _Effect(free, centre, width, chosen, is_by_prior=True)
-
-
-def _untruncated(rv: Variable) -> tuple[str, list[Variable]]:
-    """The family and the parameters, of the distribution itself or of the one that it truncates."""
-    if family(rv) == "Truncated":
-        return type(rv.owner.op.base_rv_op).__name__.removesuffix("RV"), rv.owner.inputs[2:-2]
-    return family(rv).removeprefix("Truncated"), parameters(rv) or rv.owner.inputs
-
-
-def _ends(declared: Declared, free: Free) -> tuple[Variable | None, Variable | None] | None:
-    """Of a variable that is sampled as the log of its distance from one end, or of the ratio of those from two."""
-    if free.transform_names == ["log"]:
-        return pt.zeros(()), None
-    if free.transform_names != ["interval"] or not hasattr(free.transform, "args_fn"):
-        return None
-    low, high = (end if end is None else pt.as_tensor(end) for end in free.transform.args_fn(*free.rv.owner.inputs))
-    known = [declared.constant(end) for end in (low, high) if end is not None]
-    return (low, high) if known and all(end is None or np.isfinite(end).all() for end in known) else None
-
-
-def _between(
-    location: Variable, scale: Variable, low: Variable | None, high: Variable | None
-) -> tuple[Variable, Variable]:
-    """The centre and width in those terms. Both are near enough, on whichever side of an end the location lies."""
-    gaps = [sign * (location - end) for sign, end in ((1, low), (-1, high)) if end is not None]
-    # The log of the mean distance from each end, in units of the scale.
-    logs = [pt.arcsinh(gap / (2 * scale)) for gap in gaps]
-    centre = logs[0] - logs[1] if len(logs) == 2 else logs[0] + pt.log(scale)
-    return centre, sum(pt.sigmoid(-log) for log in logs)
+        if set(declared.parents(free.rv)) <= set(density.free) and (neck := neck_of(declared, free)):
+            yield _Effect(free, *declared.in_values([neck.centre, neck.width]), neck.shrinks, is_by_prior=True)
 
 
 def _by_product(density: Density) -> Iterator[_Effect]:
@@ -212,7 +154,8 @@ def _may_have_a_neck(density: Density, effect: _Effect, draws: Array) -> bool:
     (centres,) = evaluate_rows([effect.centre + pt.zeros(free.value_shape)], declared.given, declared.split(rows))
     collapsed = rows.copy()
     # The gaps of an ordered variable are on the log scale.
-    collapsed[:, free.columns] = np.where(effect.chosen.ravel(), centres.reshape(len(rows), -1), -30)
+    others = -30 if "ordered" in free.transform_names else rows[:, free.columns]
+    collapsed[:, free.columns] = np.where(effect.chosen.ravel(), centres.reshape(len(rows), -1), others)
 
     def without_its_prior(values: Array) -> Array:
         points = density.from_model(values)
@@ -258,7 +201,8 @@ def _in_units(density: Density, effects: list[_Effect]) -> Density:
         centre = pt.switch(chosen, centre, 0.0)
         width = pt.switch(chosen, width / pt.sqrt(1 + (saturation * width) ** 2), 1.0)
         standardised.append((value - centre) / width)
-        centre, width = substitute([centre, width], old)
+        # A series is centred on its own first elements, which stay as they are.
+        centre, width = substitute([centre, width], old | {value: new[value]})
         old[value] = centre + width * new[value]
         log_jacobian += pt.log(width).sum()
 

@@ -1,0 +1,102 @@
+"""Centred hierarchies on weak data. Chains keep out of the neck, so the estimate is low unless they are rescaled."""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from scipy import integrate, special, stats
+
+import bayesproof as bp
+from bayesproof.graph.declared import Declared
+from bayesproof.graph.density import Density
+from bayesproof.graph.interpret import evaluate_rows
+from bayesproof.graph.scales import non_centred
+from tests.helpers import Y, assert_evidence, model_of
+
+DATA = np.array([0.8, -0.3, 2.5, 1.0])
+ALIKE = 0.5 + 0.5 * np.eye(4)
+RING = np.roll(np.eye(4), 1, 0) + np.roll(np.eye(4), -1, 0)
+#: From the first two values and two innovations to an AR(2) series.
+LAGS = np.linalg.inv(np.eye(4) - np.diag([0, 0.6, 0.6], -1) + np.diag([0.3, 0.3], -2))
+UNIT = pm.Normal.dist()
+
+#: Each prior given its scale, and its covariance.
+GAUSSIAN = {
+    "multivariate": (
+        lambda t: pm.MvNormal("a", pm.Normal("mu") * np.ones(4), t**2 * ALIKE),
+        lambda t: 1 + t**2 * ALIKE,
+    ),
+    "walk": (
+        lambda t: pm.GaussianRandomWalk("a", sigma=t, init_dist=UNIT, steps=3),
+        lambda t: 1 + t**2 * np.minimum.outer(range(4), range(4)),
+    ),
+    "autoregression": (
+        lambda t: pm.AR("a", [0.6, -0.3], sigma=t, init_dist=UNIT, steps=2),
+        lambda t: LAGS * [1, 1, t**2, t**2] @ LAGS.T,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", GAUSSIAN)
+def test_correlated_effects(name):
+    prior, covariance = GAUSSIAN[name]
+    model = model_of(lambda: pm.StudentT("y", 1e9, mu=prior(pm.HalfNormal("t")), observed=DATA))
+
+    def joint(t):
+        return stats.halfnorm.pdf(t) * stats.multivariate_normal.pdf(DATA, cov=covariance(t) + np.eye(4))
+
+    truth = np.log(integrate.quad(joint, 0, 12, epsabs=0)[0])
+    assert_evidence(bp.evidence(model, random_seed=0), truth, max_se=0.002)
+
+
+PRIORS = {
+    "precision": lambda t: pm.MvNormal("a", DATA, tau=ALIKE / t**2, shape=(2, 4)),
+    "Student": lambda t: pm.MvStudentT("a", 4, mu=DATA, scale=t**2 * ALIKE),
+    "matrix": lambda t: pm.MatrixNormal("a", np.ones((4, 2)), rowcov=t**2 * ALIKE, colcov=np.eye(2)),
+    "Kronecker": lambda t: pm.KroneckerNormal("a", DATA, covs=[t**2 * np.eye(2), ALIKE[:2, :2]]),
+    "spatial": lambda t: pm.CAR("a", DATA, RING, 0.5, t**-2),
+    "walks with drift": lambda t: pm.GaussianRandomWalk("a", DATA[:2], t, init_dist=UNIT, shape=(2, 5)),
+    "a walk from its own scale": lambda t: pm.GaussianRandomWalk("a", 1, t, init_dist=pm.Normal.dist(2, t), steps=3),
+    "a walk of vectors": lambda t: pm.MvGaussianRandomWalk(
+        "a", DATA, cov=t**2 * ALIKE, init_dist=pm.MvNormal.dist(DATA, ALIKE), steps=2
+    ),
+    "autoregressions with a constant": lambda t: pm.AR(
+        "a", [1, pm.Uniform("rho", -1, 1), 0.2], t, constant=True, init_dist=UNIT, shape=(3, 9)
+    ),
+    "autoregressions from their own scale": lambda t: pm.AR(
+        "a", [0.5, 0.2], t, init_dist=pm.Normal.dist(1, t), shape=(3, 5)
+    ),
+    "logit": lambda t: pm.LogitNormal("a", DATA, t),
+    "truncated": lambda t: pm.Truncated("a", pm.StudentT.dist(4, mu=DATA + 1, sigma=t), lower=0),
+}
+
+
+@pytest.mark.parametrize("name", PRIORS)
+def test_a_prior_in_units_of_its_scale_no_longer_depends_on_it(name):
+    declared = Declared(model_of(lambda: PRIORS[name](pt.exp(pm.Flat("log_scale")))))
+    density = non_centred(Density.of(declared))
+    rows = np.tile(np.random.default_rng(0).normal(size=declared.size), (2, 1))
+    rows[:, 0] = -9, -12
+    (heights,) = evaluate_rows([density.output], declared.given, density.split(rows))
+    assert heights[0] == pytest.approx(heights[1], abs=0.01)
+
+
+@pytest.mark.parametrize(("low", "high"), [(0, np.inf), (-np.inf, 1.5), (-1, 2)])
+def test_a_funnel_of_truncated_effects(low, high):
+    def declare():
+        effects = pm.TruncatedNormal("a", pm.Normal("mu", 1), pm.HalfNormal("tau"), lower=low, upper=high, shape=3)
+        pm.Normal("y", effects, observed=Y)
+
+    nodes, weights = np.polynomial.legendre.leggauss(300)
+    mu, tau = (1 + 7 * nodes)[:, None, None], (3.5 + 3.5 * nodes)[:, None]
+    shrunk, sd = (mu + Y * tau**2) / (1 + tau**2), tau / np.hypot(1, tau)
+
+    def log_mass(mean, sd):
+        return stats.norm.logpdf(0.5, mean, sd) - stats.truncnorm.logpdf(
+            0.5, (low - mean) / sd, (high - mean) / sd, mean, sd
+        )
+
+    each = stats.norm.logpdf(Y, mu, np.hypot(1, tau)) + log_mass(shrunk, sd) - log_mass(mu, tau)
+    logs = each.sum(-1) + (stats.norm.logpdf(mu, 1) + stats.halfnorm.logpdf(tau))[..., 0]
+    truth = special.logsumexp(logs, b=np.outer(weights, weights) * 7 * 3.5)
+    assert_evidence(bp.evidence(model_of(declare), random_seed=0), truth, max_se=0.002, truth_error=1e-4)
