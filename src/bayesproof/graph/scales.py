@@ -52,7 +52,8 @@ def _by_prior(density: Density) -> Iterator[_Effect]:
     declared = density.declared
     for free in density.free:
         if set(declared.parents(free.rv)) <= set(density.free) and (neck := neck_of(declared, free)):
-            yield _Effect(free, *declared.in_values([neck.centre, neck.width]), neck.shrinks, is_by_prior=True)
+            centre, width = declared.in_values([neck.centre, neck.width])
+            yield _Effect(free, centre, width, neck.shrinks, is_by_prior=True)
 
 
 def _by_product(density: Density) -> Iterator[_Effect]:
