@@ -100,3 +100,27 @@ def test_a_funnel_of_truncated_effects(low, high):
     logs = each.sum(-1) + (stats.norm.logpdf(mu, 1) + stats.halfnorm.logpdf(tau))[..., 0]
     truth = special.logsumexp(logs, b=np.outer(weights, weights) * 7 * 3.5)
     assert_evidence(bp.evidence(model_of(declare), random_seed=0), truth, max_se=0.002, truth_error=1e-4)
+
+
+NOISY = np.array([0.2, 1.1, 0.7, 1.9, 2.6, 2.2, 3.4, 3.1])
+STEPS = np.minimum.outer(range(8), range(8))
+#: A latent value for each observation, given a scale; and their covariance.
+LATENT = {
+    "centred": (lambda t: pm.Normal("a", 0, t, shape=8), lambda t: t**2 * np.eye(8)),
+    "non-centred": (lambda t: pm.Normal("mu") + t * pm.Normal("z", shape=8), lambda t: 1 + t**2 * np.eye(8)),
+    "walk": (lambda t: pm.GaussianRandomWalk("a", sigma=t, init_dist=UNIT, steps=7), lambda t: 1 + t**2 * STEPS),
+}
+
+
+@pytest.mark.parametrize("name", LATENT)
+def test_noise_that_may_vanish(name):
+    latent, covariance = LATENT[name]
+    model = model_of(lambda: pm.Normal("y", latent(pm.HalfNormal("t")), pm.HalfNormal("noise"), observed=NOISY))
+    nodes, weights = np.polynomial.legendre.leggauss(80)
+    scales = 3 + 3 * nodes
+    logs = [
+        [stats.multivariate_normal.logpdf(NOISY, cov=covariance(t) + noise**2 * np.eye(8)) for noise in scales]
+        for t in scales
+    ]
+    masses = 3 * weights * stats.halfnorm.pdf(scales)
+    assert_evidence(bp.evidence(model, random_seed=0), special.logsumexp(logs, b=np.outer(masses, masses)), max_se=0.01)

@@ -139,7 +139,7 @@ def test_a_far_mode_is_found_or_the_search_is_owned_up_to():
 
 
 def test_target_accept_is_honoured_beside_a_discrete_variable():
-    model = basic(prior=lambda: pm.Normal("mu") + pm.Bernoulli("z", 0.5))
+    model = basic(prior=lambda: pm.Normal("mu") + pm.Poisson("z", 0.5))
     idata = bp.sample(model, chains=2, draws=500, target_accept=0.99, random_seed=0, progressbar=False)
     assert idata["sample_stats"]["acceptance_rate"].mean() > 0.97
 

@@ -338,6 +338,7 @@ def test_a_region_in_two_pieces():
     assert_evidence(evidence(means(), "mu[0] ** 2 > 2.25"), gaussian(np.eye(3)) + np.log(ratio), max_se=0.06)
 
 
-def test_a_region_that_is_empty():
+@pytest.mark.parametrize("statement", ["mu[0] ** 2 < -1", "mu[0] + mu[1] + mu[2] > 0"])
+def test_a_region_that_is_empty(statement):
     with pytest.raises(bp.UnreliableEstimateError, match="Only 0 of"):
-        evidence(means(), "mu[0] ** 2 < -1")
+        evidence(model_of(lambda: pm.Normal("y", pm.ZeroSumNormal("mu", shape=3), observed=Y)), statement)

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from operator import getitem
 
 import numpy as np
 
@@ -20,15 +21,18 @@ from bayesproof.graph.certificate import with_fallback
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
 from bayesproof.graph.editing import with_penalty
+from bayesproof.graph.interpret import Evaluation, evaluate_rows
 from bayesproof.graph.nuts import Settings
 from bayesproof.graph.statements import Margin
 from bayesproof.inputs import Array
 from bayesproof.results import Evidence
 
-_PILOT, _COUNT = Settings(draws=200, chains=2), Settings(draws=10_000)
+_PILOT, _COUNT = Settings(draws=200, chains=2, maxdepth=8), Settings(draws=10_000)
 _ENOUGH_SHARE, _MIN_HITS = 0.1, 50
 #: Each round makes the penalty at least this many times as steep.
 _ROUNDS, _STEEPER = 7, 3
+_NEARER = 0.8
+_ROUNDING = 1e-14
 _REMEDY = "State it as bounds on, or an order among, free variables whose priors have fixed scales."
 
 
@@ -56,6 +60,7 @@ def _driven_in(
     """With a penalty that is steep enough; None if it needs none, or none is."""
     declared, density = plain.declared, plain
     widths = [np.array(np.inf)] * len(margins)
+    shortfall = np.inf
     for _ in range(_ROUNDS):
         pilot = converge(density, _PILOT, rng, progressbar=False, retry=False)
         if pilot is None:
@@ -63,6 +68,10 @@ def _driven_in(
         values = _values(declared, margins, pilot)
         if _holds(margins, values).mean() > _ENOUGH_SHARE:
             return None if density is plain else density
+        # Draws that a steeper penalty brings no nearer have nowhere to go.
+        shortfall, before = -sum(float(np.minimum(x, 0).sum()) for x in values), shortfall
+        if not 0 < shortfall < _NEARER * before:
+            break
         widths = [np.fmin(width / _STEEPER, _width_inside(x)) for width, x in zip(widths, values, strict=True)]
         model, name = with_penalty(declared, [margin.graph for margin in margins], widths)
         density = Density.of(Declared(model), {*plain.terms, name}, constants)
@@ -71,7 +80,11 @@ def _driven_in(
 
 def _values(declared: Declared, margins: Sequence[Margin], run: Run) -> list[Array]:
     points = run.density.declared.constrain(run.density.to_model(run.rows))
-    return declared.evaluate_natural([margin.graph for margin in margins], points)
+    rows = {variable: points[name] for name, variable in declared.natural.items()}
+    graphs = [margin.graph for margin in margins]
+    values, sizes = (evaluate_rows(graphs, declared.given, rows, read) for read in (getitem, Evaluation.magnitude))
+    # Weights that sum to one, say, do so only to rounding, which must not decide a statement about their sum.
+    return [x * ~(np.abs(x) < _ROUNDING * size).all(0) for x, size in zip(values, sizes, strict=True)]
 
 
 def _holds(margins: Sequence[Margin], values: list[Array]) -> Array:

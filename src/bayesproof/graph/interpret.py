@@ -24,6 +24,7 @@ from pytensor.tensor import TensorType
 from pytensor.tensor.basic import Alloc, MakeVector, ScalarFromTensor
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
+from pytensor.tensor.linalg.inverse import MatrixInverse
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 from pytensor.tensor.type import DenseTensorType
@@ -326,6 +327,10 @@ def _plain(node: Apply, values: list[Any]) -> list[Any]:
         return [np.asarray(values[0], node.outputs[0].dtype)]
     if isinstance(op, CheckParameterValue):
         return [values[0] if all(values[1:]) else np.full(np.shape(values[0]), -np.inf)]
+    if isinstance(getattr(op, "core_op", op), MatrixInverse):
+        # As in compiled code, a singular matrix spoils only its own result.
+        is_singular = (np.linalg.slogdet(values[0]).sign == 0)[..., None, None]
+        return [np.linalg.inv(np.where(is_singular, np.nan, values[0])).astype(node.outputs[0].dtype, copy=False)]
     pairs = zip(node.inputs, values, strict=True)
     # One row of a vector is a NumPy scalar, where some operations insist on an array.
     storage = {v: [np.asarray(x) if isinstance(v.type, DenseTensorType) else x] for v, x in pairs}

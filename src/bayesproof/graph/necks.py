@@ -1,17 +1,22 @@
-"""Where a prior gathers as its scale shrinks, and how wide it is there, in the variable's unconstrained values.
+"""Where a variable gathers as a scale shrinks, and how wide it is there, in its unconstrained values.
+
+The scale may be its prior's, or that of the noise on data which it can fit exactly.
 
 These choose coordinates, so a rough answer costs only efficiency. But a centre must be exact in the limit.
 """
 
 from dataclasses import dataclass
 from functools import reduce
+from math import prod
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.gradient import DisconnectedInputError, NullTypeGradError
 from pytensor.graph.basic import Variable
 
 from bayesproof.graph.declared import Declared
-from bayesproof.graph.variables import Free, family, parameters
+from bayesproof.graph.interpret import substitute
+from bayesproof.graph.variables import Free, Observed, family, parameters
 from bayesproof.inputs import Array
 
 type Spread = tuple[Variable, Variable]
@@ -39,10 +44,52 @@ class Neck:
 
 def neck_of(declared: Declared, free: Free) -> Neck | None:
     """None unless the prior has a location, and a scale that is random."""
+    neck = _of_prior(declared, free)
+    return neck if neck and declared.used_by(neck.width) else None
+
+
+def necks_at_data(declared: Declared, free: Free, observed: Observed) -> tuple[Neck, Neck] | None:
+    """The neck at which the variable fits the data exactly, alone and joined to the prior's.
+
+    They are right if each observation's location is linear in one element, and of no use otherwise.
+    """
+    name, spread = _untruncated(observed.rv)[0], _spread(observed.rv)
+    if spread is None or name not in _LOCATION_SCALE or not 0 < observed.data.size <= prod(free.shape):
+        return None
+    (location, noise), scales = spread, declared.used_by(spread[1])
+    if not scales or free in scales or free not in declared.used_by(location) or free.is_discrete:
+        return None
+    data = {"LogNormal": pt.log, "LogitNormal": pt.special.logit}.get(name, pt.as_tensor)(observed.value)
+    zeros = pt.zeros(free.shape)
+    offset, at_one = (substitute([location], {free.rv: x})[0] + pt.zeros_like(data) for x in (zeros, zeros + 1))
+    try:
+        precision, pull = (
+            pt.grad(None, zeros, known_grads={offset: x / noise**2}, consider_constant=[noise])
+            for x in (at_one - offset, data - offset)
+        )
+    except (NotImplementedError, NullTypeGradError, DisconnectedInputError):
+        return None
+    is_seen = precision > 0
+    precision = pt.switch(is_seen, precision, 1.0)
+    spread, everywhere = (pt.switch(is_seen, pull / precision, 0.0), precision**-0.5), np.ones(free.shape, bool)
+    if free.transform is not None:
+        ends = _ends(declared, free)
+        return ends and (Neck(*_between(*spread, *ends), everywhere),) * 2
+    alone, prior = Neck(*spread, everywhere), _of_prior(declared, free)
+    if prior is None:
+        return alone, alone
+    own = pt.switch(prior.shrinks, prior.width**-2, 0.0)
+    theirs = pt.switch(is_seen | ~prior.shrinks, precision, 0.0)
+    return alone, Neck(
+        (own * prior.centre + theirs * alone.centre) / (own + theirs), (own + theirs) ** -0.5, everywhere
+    )
+
+
+def _of_prior(declared: Declared, free: Free) -> Neck | None:
     if family(free.rv) in ("RandomWalk", "AutoRegressive"):
         return None if free.transform else _of_series(declared, free)
     spread = _spread(free.rv)
-    if spread is None or not declared.used_by(spread[1]):
+    if spread is None:
         return None
     transforms, shrinks = _TRANSFORMS.get(_untruncated(free.rv)[0], []), np.ones(free.value_shape, bool)
     if free.transform_names == [*transforms, "ordered"] and not free.transforms[-1].positive:
@@ -89,7 +136,7 @@ def _of_series(declared: Declared, free: Free) -> Neck | None:
     else:
         rhos, sigma, initial, *_ = free.rv.owner.inputs
         axis, order, step = -1, free.rv.owner.op.ar_order, (pt.zeros(()), sigma)
-    if step is None or not declared.used_by(step[1]) or free.shape[axis] <= order:
+    if step is None or free.shape[axis] <= order:
         return None
     # Time is the first axis in all that follows.
     series = pt.moveaxis(free.rv, axis, 0)
@@ -102,7 +149,8 @@ def _of_series(declared: Declared, free: Free) -> Neck | None:
         shrinks[:order] = False
     drift, scale = (x + pt.zeros((length - order, *shape)) for x in step)
     centre = pt.concatenate([first, drift]).cumsum(0) if is_walk else _noiseless(first, rhos, order, length, shape)
-    width = pt.concatenate([first_width + ~shrinks[:order], pt.sqrt(first_width[-1] ** 2 + scale**2)])
+    variance = (scale**2).cumsum(0) if is_walk else scale**2
+    width = pt.concatenate([first_width + ~shrinks[:order], pt.sqrt(first_width[-1] ** 2 + variance)])
     return Neck(pt.moveaxis(centre, 0, axis), pt.moveaxis(width, 0, axis), np.moveaxis(shrinks, 0, axis))
 
 
@@ -129,8 +177,8 @@ def _untruncated(rv: Variable) -> tuple[str, list[Variable]]:
 
 def _ends(declared: Declared, free: Free) -> tuple[Variable | None, Variable | None] | None:
     """Of a variable that is sampled as the log of its distance from one end, or of the ratio of those from two."""
-    if free.transform_names == ["log"]:
-        return pt.zeros(()), None
+    if free.transform_names in (["log"], ["logodds"]):
+        return pt.zeros(()), None if free.transform.name == "log" else pt.ones(())
     if free.transform_names != ["interval"] or not hasattr(free.transform, "args_fn"):
         return None
     low, high = (end if end is None else pt.as_tensor(end) for end in free.transform.args_fn(*free.rv.owner.inputs))

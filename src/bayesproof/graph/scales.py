@@ -7,7 +7,7 @@ funnel would only move to the other end.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import chain, permutations
+from itertools import permutations
 
 import numpy as np
 import pytensor.scalar as ps
@@ -17,11 +17,12 @@ from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
+from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
 from bayesproof.graph.interpret import evaluate, evaluate_rows, scalar_op, substitute, values_or_nan
-from bayesproof.graph.necks import neck_of
+from bayesproof.graph.necks import neck_of, necks_at_data
 from bayesproof.graph.stable import unsigned_part
-from bayesproof.graph.variables import Free, listed
+from bayesproof.graph.variables import Free, Observed, listed
 from bayesproof.inputs import Array
 
 _ROWS, _NECK_ROWS = 1000, 100
@@ -43,6 +44,8 @@ class _Effect:
     #: The elements that are rescaled.
     chosen: Array
     is_by_prior: bool = False
+    #: It is known to be needed, whatever the draws show.
+    is_settled: bool = False
     #: 1 / limit for each element.
     saturation: Array | float = 0.0
 
@@ -54,6 +57,45 @@ def _by_prior(density: Density) -> Iterator[_Effect]:
         if set(declared.parents(free.rv)) <= set(density.free) and (neck := neck_of(declared, free)):
             centre, width = declared.in_values([neck.centre, neck.width])
             yield _Effect(free, centre, width, neck.shrinks, is_by_prior=True)
+
+
+def _by_data(density: Density, draws: Array) -> Iterator[_Effect]:
+    """For each likelihood whose noise may vanish, a variable that would then fit its data exactly."""
+    declared = density.declared
+    for observed in declared.observed:
+        parents = declared.parents(observed.rv)
+        if observed.name not in density.terms or not set(parents) <= set(density.free):
+            continue
+        for free in parents:
+            if set(declared.parents(free.rv)) <= set(density.free) and (
+                necks := necks_at_data(declared, free, observed)
+            ):
+                graphs = declared.in_values([x for neck in necks for x in (neck.centre, neck.width)])
+                alone, joined = (_Effect(free, *pair, necks[0].shrinks) for pair in (graphs[:2], graphs[2:]))
+                if _may_fit_exactly(density, alone, observed, draws):
+                    yield replace(joined, is_settled=True)
+                    break
+
+
+def _may_fit_exactly(density: Density, effect: _Effect, observed: Observed, draws: Array) -> bool:
+    """Whether the rest of the model allows the values that fit the data, and those fit better than the draws do."""
+    declared, rows = density.declared, draws[:: max(1, len(draws) // _NECK_ROWS)]
+    (widths,) = evaluate_rows([effect.width], declared.given, declared.split(rows))
+    # An element that no datum sees has a fixed width, and stays where it is.
+    is_seen = np.ptp(widths, axis=0) > 0
+    collapsed = _collapsed(declared, replace(effect, chosen=is_seen), rows)
+    fits = [_term(declared, observed.name, values) for values in (collapsed, rows)]
+    return bool((fits[0] >= fits[1]).all()) and _is_allowed(density, observed.name, collapsed, rows)
+
+
+def _candidates(density: Density, draws: Array) -> list[_Effect]:
+    """In an order in which each follows those that it uses."""
+    effects = [*_by_prior(density), *_by_product(density)]
+    for new in _by_data(density, draws):
+        others = [effect for effect in effects if effect.free is not new.free]
+        later = [effect for effect in others if new.free.value in ancestors([effect.centre, effect.width])]
+        effects = [*(effect for effect in others if effect not in later), new, *later]
+    return effects
 
 
 def _by_product(density: Density) -> Iterator[_Effect]:
@@ -117,7 +159,7 @@ def rescaled(density: Density, draws: Array, is_troubled: bool = False) -> Densi
     declared, draws = density.declared, draws[:: max(1, len(draws) // _ROWS)]
     effects: list[_Effect] = []
     log_widths = []
-    for effect in chain(_by_prior(density), _by_product(density)) if density.may_change else ():
+    for effect in _candidates(density, draws) if density.may_change else ():
         value, shape = effect.free.value, effect.free.value_shape
         if not _may_follow(density, effect, effects):
             continue
@@ -125,7 +167,7 @@ def rescaled(density: Density, draws: Array, is_troubled: bool = False) -> Densi
         spread, size = evaluate_rows(graphs, declared.given, declared.split(draws))
         follows = (spread * (size - size.mean(0))).mean(0) > 0.4 * size.var(0)
         chosen = effect.chosen & (follows | is_troubled) & (size.std(0) > _LEAST_VARIATION)
-        if effect.is_by_prior and not chosen.any() and _may_have_a_neck(density, effect, draws):
+        if effect.is_settled or (effect.is_by_prior and not chosen.any() and _may_have_a_neck(density, effect, draws)):
             chosen = effect.chosen
         if chosen.any():
             effects.append(replace(effect, chosen=chosen))
@@ -146,31 +188,39 @@ def rescaled(density: Density, draws: Array, is_troubled: bool = False) -> Densi
 
 
 def _may_have_a_neck(density: Density, effect: _Effect, draws: Array) -> bool:
-    """Whether the data allow all the effects to be at their location. Chains that keep out of the neck do not show it.
-
-    The mean ratio of the likelihood there to that at the draws is the Bayes factor for a scale of zero.
-    """
-    declared, free = density.declared, effect.free
+    """Whether the data allow all the effects to be at their location. Chains that keep out do not show it."""
     rows = draws[:: max(1, len(draws) // _NECK_ROWS)]
+    return _is_allowed(density, effect.free.name, _collapsed(density.declared, effect, rows), rows)
+
+
+def _collapsed(declared: Declared, effect: _Effect, rows: Array) -> Array:
+    free, collapsed = effect.free, rows.copy()
     (centres,) = evaluate_rows([effect.centre + pt.zeros(free.value_shape)], declared.given, declared.split(rows))
-    collapsed = rows.copy()
     # The gaps of an ordered variable are on the log scale.
     others = -30 if "ordered" in free.transform_names else rows[:, free.columns]
     collapsed[:, free.columns] = np.where(effect.chosen.ravel(), centres.reshape(len(rows), -1), others)
+    return collapsed
 
-    def without_its_prior(values: Array) -> Array:
+
+def _term(declared: Declared, name: str, rows: Array) -> Array:
+    return values_or_nan(declared.terms[name].sum(), declared.given, declared.split(rows))
+
+
+def _is_allowed(density: Density, name: str, collapsed: Array, rows: Array) -> bool:
+    """The mean ratio of all terms but the named one, there to here, is the Bayes factor for its scale being zero."""
+
+    def rest(values: Array) -> Array:
         points = density.from_model(values)
-        whole = values_or_nan(density.output, declared.given, density.split(points)) - density.log_jacobian_at(points)
-        return whole - values_or_nan(declared.terms[free.name].sum(), declared.given, declared.split(values))
+        whole = values_or_nan(density.output, density.declared.given, density.split(points))
+        return whole - density.log_jacobian_at(points) - _term(density.declared, name, values)
 
-    log_ratios = without_its_prior(collapsed) - without_its_prior(rows)
-    is_ruled_out = np.isneginf(log_ratios).all()
-    log_ratios = log_ratios[np.isfinite(log_ratios)]
-    if len(log_ratios) < 2:
-        # Unless the data rule the neck out, it could not be looked into.
-        return not is_ruled_out
+    log_ratios = rest(collapsed) - rest(rows)
+    finite = log_ratios[np.isfinite(log_ratios)]
+    if len(finite) < 2:
+        # Unless the neck is ruled out, it could not be looked into.
+        return not np.isneginf(log_ratios).all()
     # With many effects the mean comes from beyond the largest ratio, so it is also taken as a lognormal's.
-    return bool(max(log_ratios.max(), log_ratios.mean() + log_ratios.var() / 2) > _LEAST_NECK)
+    return bool(max(finite.max(), finite.mean() + finite.var() / 2) > _LEAST_NECK)
 
 
 def _saturation(log_widths: Array, points: Array, slopes: Array) -> Array:
@@ -202,9 +252,10 @@ def _in_units(density: Density, effects: list[_Effect]) -> Density:
         centre = pt.switch(chosen, centre, 0.0)
         width = pt.switch(chosen, width / pt.sqrt(1 + (saturation * width) ** 2), 1.0)
         standardised.append((value - centre) / width)
-        # A series is centred on its own first elements, which stay as they are.
-        centre, width = substitute([centre, width], old | {value: new[value]})
-        old[value] = centre + width * new[value]
+        centre, width = substitute([centre, width], old)
+        # A series is centred on its own first elements. Those do not depend on it, so one pass gives them.
+        (first,) = substitute([centre + width * new[value]], {value: new[value]})
+        old[value] = substitute([centre], {value: first})[0] + width * new[value]
         log_jacobian += pt.log(width).sum()
 
     def inverse(values: Array) -> Array:
