@@ -108,6 +108,7 @@ STEPS = np.minimum.outer(range(8), range(8))
 LATENT = {
     "centred": (lambda t: pm.Normal("a", 0, t, shape=8), lambda t: t**2 * np.eye(8)),
     "non-centred": (lambda t: pm.Normal("mu") + t * pm.Normal("z", shape=8), lambda t: 1 + t**2 * np.eye(8)),
+    "non-centred walk": (lambda t: t * pm.Normal("z", shape=8).cumsum(), lambda t: t**2 * (1 + STEPS)),
     "walk": (lambda t: pm.GaussianRandomWalk("a", sigma=t, init_dist=UNIT, steps=7), lambda t: 1 + t**2 * STEPS),
 }
 
@@ -124,3 +125,18 @@ def test_noise_that_may_vanish(name):
     ]
     masses = 3 * weights * stats.halfnorm.pdf(scales)
     assert_evidence(bp.evidence(model, random_seed=0), special.logsumexp(logs, b=np.outer(masses, masses)), max_se=0.01)
+
+
+def test_a_factor_that_one_column_may_fit_exactly():
+    rng = np.random.default_rng(0)
+    data = rng.normal(size=(15, 1)) + rng.normal(size=(15, 3)) * [0.3, 0.7, 0.7]
+
+    def declare():
+        pm.Normal("y", pm.Normal("factor", shape=(15, 1)), pt.stack([pm.HalfNormal("noise"), 0.7, 0.7]), observed=data)
+
+    def log_joint(noise):
+        covariance = 1 + np.diag([noise, 0.7, 0.7]) ** 2
+        return stats.halfnorm.logpdf(noise) + stats.multivariate_normal.logpdf(data, cov=covariance).sum()
+
+    truth = np.log(integrate.quad(lambda noise: np.exp(log_joint(noise)), 0, 4, epsabs=0)[0])
+    assert_evidence(bp.evidence(model_of(declare), random_seed=0), truth, max_se=0.001)

@@ -3,7 +3,7 @@
 Graphs are functions of a `Declared`'s `natural` inputs.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.basic import Alloc, Join, MakeVector
 from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.math import Dot, Sum
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor, IncSubtensor, Subtensor
@@ -86,17 +87,28 @@ def _is_linear(node: Apply, varying: set[Variable]) -> bool:
         return positions == [0]
     if kind is ps.Cast:
         return node.outputs[0].dtype == "float64"
+    if kind is ps.Switch:
+        return 0 not in positions
+    if isinstance(node.op, CumOp):
+        return node.op.mode == "add"
     return kind in (ps.Add, ps.Sub, ps.Neg, ps.Identity) or positions[-1] < len(_moved(node))
+
+
+def is_linear(graph: Variable, variables: Iterable[Variable], held: Sequence[Variable] = ()) -> bool:
+    """Whether every operation between the variables and the graph is. Those that are `held` count as constants."""
+    varying = set(variables)
+    for node in toposort([graph], blockers=held):
+        if not varying.isdisjoint(node.inputs) and not isinstance(node.op, Shape | Shape_i):
+            if not _is_linear(node, varying):
+                return False
+            varying.update(node.outputs)
+    return True
 
 
 def linear_forms(declared: Declared, graph: Variable) -> list[Linear] | None:
     """Each entry of the graph, flattened; None unless all of its operations are linear."""
-    varying = set(declared.natural.values())
-    for node in toposort([graph]):
-        if not varying.isdisjoint(node.inputs) and not isinstance(node.op, Shape | Shape_i):
-            if not _is_linear(node, varying):
-                return None
-            varying.update(node.outputs)
+    if not is_linear(graph, declared.natural.values()):
+        return None
     # Counts have no gradient, so real numbers stand in for them.
     reals = {name: pt.tensor(shape=declared.natural[name].type.shape) for name in variables_in(declared, graph)}
     flat = substitute([graph], {declared.natural[name]: real for name, real in reals.items()})[0].ravel()

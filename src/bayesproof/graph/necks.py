@@ -1,22 +1,17 @@
-"""Where a variable gathers as a scale shrinks, and how wide it is there, in its unconstrained values.
-
-The scale may be its prior's, or that of the noise on data which it can fit exactly.
+"""Where a prior gathers as its scale shrinks, and how wide it is there, in the variable's unconstrained values.
 
 These choose coordinates, so a rough answer costs only efficiency. But a centre must be exact in the limit.
 """
 
 from dataclasses import dataclass
 from functools import reduce
-from math import prod
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.gradient import DisconnectedInputError, NullTypeGradError
 from pytensor.graph.basic import Variable
 
 from bayesproof.graph.declared import Declared
-from bayesproof.graph.interpret import substitute
-from bayesproof.graph.variables import Free, Observed, family, parameters
+from bayesproof.graph.variables import Free, family, parameters
 from bayesproof.inputs import Array
 
 type Spread = tuple[Variable, Variable]
@@ -44,65 +39,28 @@ class Neck:
 
 def neck_of(declared: Declared, free: Free) -> Neck | None:
     """None unless the prior has a location, and a scale that is random."""
-    neck = _of_prior(declared, free)
+    neck = of_prior(declared, free)
     return neck if neck and declared.used_by(neck.width) else None
 
 
-def necks_at_data(declared: Declared, free: Free, observed: Observed) -> tuple[Neck, Neck] | None:
-    """The neck at which the variable fits the data exactly, alone and joined to the prior's.
-
-    They are right if each observation's location is linear in one element, and of no use otherwise.
-    """
-    name, spread = _untruncated(observed.rv)[0], _spread(observed.rv)
-    if spread is None or name not in _LOCATION_SCALE or not 0 < observed.data.size <= prod(free.shape):
-        return None
-    (location, noise), scales = spread, declared.used_by(spread[1])
-    if not scales or free in scales or free not in declared.used_by(location) or free.is_discrete:
-        return None
-    data = {"LogNormal": pt.log, "LogitNormal": pt.special.logit}.get(name, pt.as_tensor)(observed.value)
-    zeros = pt.zeros(free.shape)
-    offset, at_one = (substitute([location], {free.rv: x})[0] + pt.zeros_like(data) for x in (zeros, zeros + 1))
-    try:
-        precision, pull = (
-            pt.grad(None, zeros, known_grads={offset: x / noise**2}, consider_constant=[noise])
-            for x in (at_one - offset, data - offset)
-        )
-    except (NotImplementedError, NullTypeGradError, DisconnectedInputError):
-        return None
-    is_seen = precision > 0
-    precision = pt.switch(is_seen, precision, 1.0)
-    spread, everywhere = (pt.switch(is_seen, pull / precision, 0.0), precision**-0.5), np.ones(free.shape, bool)
-    if free.transform is not None:
-        ends = _ends(declared, free)
-        return ends and (Neck(*_between(*spread, *ends), everywhere),) * 2
-    alone, prior = Neck(*spread, everywhere), _of_prior(declared, free)
-    if prior is None:
-        return alone, alone
-    own = pt.switch(prior.shrinks, prior.width**-2, 0.0)
-    theirs = pt.switch(is_seen | ~prior.shrinks, precision, 0.0)
-    return alone, Neck(
-        (own * prior.centre + theirs * alone.centre) / (own + theirs), (own + theirs) ** -0.5, everywhere
-    )
-
-
-def _of_prior(declared: Declared, free: Free) -> Neck | None:
+def of_prior(declared: Declared, free: Free) -> Neck | None:
     if family(free.rv) in ("RandomWalk", "AutoRegressive"):
         return None if free.transform else _of_series(declared, free)
-    spread = _spread(free.rv)
+    spread = location_and_scale(free.rv)
     if spread is None:
         return None
     transforms, shrinks = _TRANSFORMS.get(_untruncated(free.rv)[0], []), np.ones(free.value_shape, bool)
     if free.transform_names == [*transforms, "ordered"] and not free.transforms[-1].positive:
         # The others are logs of gaps, which a scale only shifts.
         shrinks[..., 1:] = False
-    elif not transforms and (ends := _ends(declared, free)):
-        spread = _between(*spread, *ends)
+    elif not transforms and (ends := ends_of(declared, free)):
+        spread = between(*spread, *ends)
     elif free.transform_names != transforms:
         return None
     return Neck(*spread, shrinks)
 
 
-def _spread(rv: Variable) -> Spread | None:
+def location_and_scale(rv: Variable) -> Spread | None:
     """The location and the scale of each element."""
     name, arguments = _untruncated(rv)
     if name in _LOCATION_SCALE:
@@ -132,7 +90,7 @@ def _of_series(declared: Declared, free: Free) -> Neck | None:
     is_walk = family(free.rv) == "RandomWalk"
     if is_walk:
         initial, innovation, _ = free.rv.owner.inputs
-        axis, order, step = -1 - initial.owner.op.ndim_supp, 1, _spread(innovation)
+        axis, order, step = -1 - initial.owner.op.ndim_supp, 1, location_and_scale(innovation)
     else:
         rhos, sigma, initial, *_ = free.rv.owner.inputs
         axis, order, step = -1, free.rv.owner.op.ar_order, (pt.zeros(()), sigma)
@@ -143,7 +101,7 @@ def _of_series(declared: Declared, free: Free) -> Neck | None:
     length, *shape = np.moveaxis(np.empty(free.shape, bool), axis, 0).shape
     first, first_width = series[:order], pt.zeros((order, *shape))
     shrinks = np.ones((length, *shape), bool)
-    if (start := _spread(initial)) is not None and declared.used_by(start[1]):
+    if (start := location_and_scale(initial)) is not None and declared.used_by(start[1]):
         first, first_width = (first_width + (x if is_walk else pt.moveaxis(pt.atleast_1d(x), -1, 0)) for x in start)
     else:
         shrinks[:order] = False
@@ -175,7 +133,7 @@ def _untruncated(rv: Variable) -> tuple[str, list[Variable]]:
     return family(rv).removeprefix("Truncated"), parameters(rv) or rv.owner.inputs
 
 
-def _ends(declared: Declared, free: Free) -> tuple[Variable | None, Variable | None] | None:
+def ends_of(declared: Declared, free: Free) -> tuple[Variable | None, Variable | None] | None:
     """Of a variable that is sampled as the log of its distance from one end, or of the ratio of those from two."""
     if free.transform_names in (["log"], ["logodds"]):
         return pt.zeros(()), None if free.transform.name == "log" else pt.ones(())
@@ -186,7 +144,7 @@ def _ends(declared: Declared, free: Free) -> tuple[Variable | None, Variable | N
     return (low, high) if known and all(end is None or np.isfinite(end).all() for end in known) else None
 
 
-def _between(location: Variable, scale: Variable, low: Variable | None, high: Variable | None) -> Spread:
+def between(location: Variable, scale: Variable, low: Variable | None, high: Variable | None) -> Spread:
     """The centre and width in those terms. Both are near enough, on whichever side of an end the location lies."""
     gaps = [sign * (location - end) for sign, end in ((1, low), (-1, high)) if end is not None]
     # The log of the mean distance from each end, in units of the scale.

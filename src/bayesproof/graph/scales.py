@@ -8,6 +8,7 @@ funnel would only move to the other end.
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import permutations
+from math import prod
 
 import numpy as np
 import pytensor.scalar as ps
@@ -17,17 +18,20 @@ from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
+from bayesproof.graph import pinning
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
 from bayesproof.graph.interpret import evaluate, evaluate_rows, scalar_op, substitute, values_or_nan
-from bayesproof.graph.necks import neck_of, necks_at_data
+from bayesproof.graph.necks import neck_of
 from bayesproof.graph.stable import unsigned_part
-from bayesproof.graph.variables import Free, Observed, listed
+from bayesproof.graph.variables import Free, listed
 from bayesproof.inputs import Array
 
 _ROWS, _NECK_ROWS = 1000, 100
 #: A neck whose log Bayes factor is below this holds less mass than any standard error.
 _LEAST_NECK = -12
+#: The weight of the prior in a fit that is to be exact, yet unique.
+_FAINT_PRIOR = 1e-8
 #: With a log scale that varies less than this there is no funnel to remove.
 _LEAST_VARIATION = 0.3
 #: The limits that are tried, in standard deviations of the log scale from its mean.
@@ -59,39 +63,64 @@ def _by_prior(density: Density) -> Iterator[_Effect]:
             yield _Effect(free, centre, width, neck.shrinks, is_by_prior=True)
 
 
-def _by_data(density: Density, draws: Array) -> Iterator[_Effect]:
-    """For each likelihood whose noise may vanish, a variable that would then fit its data exactly."""
-    declared = density.declared
-    for observed in declared.observed:
-        parents = declared.parents(observed.rv)
-        if observed.name not in density.terms or not set(parents) <= set(density.free):
-            continue
-        for free in parents:
-            if set(declared.parents(free.rv)) <= set(density.free) and (
-                necks := necks_at_data(declared, free, observed)
-            ):
-                graphs = declared.in_values([x for neck in necks for x in (neck.centre, neck.width)])
-                alone, joined = (_Effect(free, *pair, necks[0].shrinks) for pair in (graphs[:2], graphs[2:]))
-                if _may_fit_exactly(density, alone, observed, draws):
-                    yield replace(joined, is_settled=True)
-                    break
+def _pinned(density: Density, draws: Array) -> tuple[Density, list[_Effect]]:
+    """For each likelihood whose noise may vanish, the variable that would then fit its data is made an effect.
 
-
-def _may_fit_exactly(density: Density, effect: _Effect, observed: Observed, draws: Array) -> bool:
-    """Whether the rest of the model allows the values that fit the data, and those fit better than the draws do."""
+    Where the data mix its elements it has no place among those, and is changed at once.
+    """
     declared, rows = density.declared, draws[:: max(1, len(draws) // _NECK_ROWS)]
-    (widths,) = evaluate_rows([effect.width], declared.given, declared.split(rows))
+    scored = [observed for observed in declared.observed if observed.name in density.terms]
+    summed = set(declared.free).difference(density.free)
+    usable = [observed for observed in scored if summed.isdisjoint(declared.parents(observed.rv))]
+    changed, effects = density, []
+    for free in sorted(density.free, key=lambda free: -prod(free.shape)):
+        if free.value not in density.parameters or not summed.isdisjoint(declared.parents(free.rv)):
+            continue
+        each = pinning.readings(declared, free, usable)
+        pinners = [reading for reading in each if pinning.may_pin(declared, free, reading, rows[0])]
+        if any(_pins_by_element(density, free, reading, rows) for reading in pinners):
+            if (neck := pinning.by_element(declared, free, each, with_prior=True)) is None:
+                continue
+            centre, width = declared.in_values([neck.centre, neck.width])
+            effects.append(_Effect(free, centre, width, neck.shrinks, is_settled=True))
+        elif any(_pins_jointly(density, free, reading, rows) for reading in pinners):
+            changed = pinning.about_the_mode(changed, free, *pinning.jointly(declared, free, each, 1.0))
+        else:
+            continue
+        usable = [observed for observed in usable if observed not in [reading.observed for reading in pinners]]
+    return changed, effects
+
+
+def _pins_by_element(density: Density, free: Free, reading: pinning.Reading, rows: Array) -> bool:
+    declared = density.declared
+    if (neck := pinning.by_element(declared, free, [reading], with_prior=False)) is None:
+        return False
+    centre, width = declared.in_values([neck.centre, neck.width])
     # An element that no datum sees has a fixed width, and stays where it is.
-    is_seen = np.ptp(widths, axis=0) > 0
-    collapsed = _collapsed(declared, replace(effect, chosen=is_seen), rows)
-    fits = [_term(declared, observed.name, values) for values in (collapsed, rows)]
-    return bool((fits[0] >= fits[1]).all()) and _is_allowed(density, observed.name, collapsed, rows)
+    is_seen = np.ptp(evaluate_rows([width], declared.given, declared.split(rows))[0], axis=0) > 0
+    return _may_fit(density, reading, _collapsed(declared, _Effect(free, centre, width, is_seen), rows), rows)
 
 
-def _candidates(density: Density, draws: Array) -> list[_Effect]:
+def _pins_jointly(density: Density, free: Free, reading: pinning.Reading, rows: Array) -> bool:
+    declared = density.declared
+    if free.transform is not None or not 1 < prod(free.shape) <= pinning.MAX_DENSE:
+        return False
+    mode, _ = pinning.jointly(declared, free, [reading], _FAINT_PRIOR)
+    effect = _Effect(free, mode.reshape(free.shape), pt.zeros(()), np.ones(free.shape, bool))
+    return _may_fit(density, reading, _collapsed(declared, effect, rows), rows)
+
+
+def _may_fit(density: Density, reading: pinning.Reading, collapsed: Array, rows: Array) -> bool:
+    """Whether these values fit the data better than any draw does, and the rest of the model allows them."""
+    name = reading.observed.name
+    there, here = (_term(density.declared, name, values) for values in (collapsed, rows))
+    return bool((there >= here).all()) and _is_allowed(density, name, collapsed, rows)
+
+
+def _candidates(density: Density, pinned: list[_Effect]) -> list[_Effect]:
     """In an order in which each follows those that it uses."""
     effects = [*_by_prior(density), *_by_product(density)]
-    for new in _by_data(density, draws):
+    for new in pinned:
         others = [effect for effect in effects if effect.free is not new.free]
         later = [effect for effect in others if new.free.value in ancestors([effect.centre, effect.width])]
         effects = [*(effect for effect in others if effect not in later), new, *later]
@@ -157,9 +186,12 @@ def rescaled(density: Density, draws: Array, is_troubled: bool = False) -> Densi
     Draws that were made with trouble may not show that, so all whose scale varies are then taken.
     """
     declared, draws = density.declared, draws[:: max(1, len(draws) // _ROWS)]
+    if not density.may_change:
+        return density
+    density, pinned = _pinned(density, draws)
     effects: list[_Effect] = []
     log_widths = []
-    for effect in _candidates(density, draws) if density.may_change else ():
+    for effect in _candidates(density, pinned):
         value, shape = effect.free.value, effect.free.value_shape
         if not _may_follow(density, effect, effects):
             continue
