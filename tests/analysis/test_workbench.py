@@ -191,6 +191,16 @@ def test_draws_are_not_reweighted_for_a_prior_with_mass_that_they_lack(grid):
     assert abs(row["log_evidence"] - truth) < 4 * row["se"] + 1e-5
 
 
+def test_an_optimum_on_a_coarse_grid_is_confirmed_by_fits():
+    def build(centre):
+        return model_of(lambda: pm.StudentT("y", 2, mu=pm.Cauchy("a", centre, 0.3), sigma=0.5, observed=[2, 2.5]))
+
+    found = bp.sensitivity(build, np.linspace(-10, 10, 9), random_seed=0)
+    best = integrate.quad(lambda a: stats.cauchy.pdf(a, 2.25, 0.3) * stats.t.pdf([2, 2.5], 2, a, 0.5).prod(), -20, 25)
+    assert found.optimum == pytest.approx(2.25, abs=0.1)
+    assert found.maximum == pytest.approx(np.log(best[0]), abs=0.02)
+
+
 def test_bayes_factor_as_the_data_arrive():
     result = bp.sequential(
         lambda x: {"biased": models.bernoulli(x), "fair": models.bernoulli(x, 0.5)},

@@ -140,3 +140,18 @@ def test_a_factor_that_one_column_may_fit_exactly():
 
     truth = np.log(integrate.quad(lambda noise: np.exp(log_joint(noise)), 0, 4, epsabs=0)[0])
     assert_evidence(bp.evidence(model_of(declare), random_seed=0), truth, max_se=0.001)
+
+
+def test_a_neck_that_opens_only_as_the_noise_grows():
+    rng = np.random.default_rng(5)
+    data = rng.normal(size=(10, 1)) + rng.normal(0, 0.5, (10, 2))
+    model = model_of(
+        lambda: pm.Normal("y", pm.Normal("a", 0, pm.HalfNormal("t"), shape=(10, 1)), pm.HalfNormal("s"), observed=data)
+    )
+    nodes, weights = np.polynomial.legendre.leggauss(200)
+    scales = 3 + 3 * nodes
+    sums, differences = data @ [1, 1] / 2**0.5, data @ [1, -1] / 2**0.5
+    between = np.hypot(2**0.5 * scales[:, None], scales)[..., None]
+    logs = (stats.norm.logpdf(sums, 0, between) + stats.norm.logpdf(differences, 0, scales[:, None])).sum(-1)
+    masses = 3 * weights * stats.halfnorm.pdf(scales)
+    assert_evidence(bp.evidence(model, random_seed=0), special.logsumexp(logs, b=np.outer(masses, masses)), 0.002)

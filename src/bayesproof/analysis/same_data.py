@@ -50,7 +50,8 @@ def _check_pair(pair: str, first: Dataset, second: Dataset) -> None:
         raise _different_values(pair, first, second)
     if first.trials and second.trials and first.trials != second.trials:
         raise IncomparableError(
-            f"{pair} describe different data: {first.trials:.0f} trials against {second.trials:.0f}."
+            f"{pair} describe different data: {first.trials:.0f} trials against {second.trials:.0f}. If the "
+            "number of trials is itself the hypothesis, the log Bayes factor is the difference of their `evidence`s."
         )
     if first.trials and second.trials and first.digests != second.digests:
         raise IncomparableError(f"{pair} describe different data: the same successes are out of other trials.")

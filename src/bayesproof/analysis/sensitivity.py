@@ -20,7 +20,7 @@ from bayesproof.analysis.same_data import check_same_data
 from bayesproof.analysis.sweeps import grouped_notes, held
 from bayesproof.bridge.estimator import Options
 from bayesproof.display import Displayed
-from bayesproof.errors import InputError, NotConjugateError, UnreliableEstimateError
+from bayesproof.errors import BayesproofError, InputError, NotConjugateError, UnreliableEstimateError
 from bayesproof.graph.audit import Audit
 from bayesproof.graph.bambi import intercepts
 from bayesproof.graph.dataset import describe_data
@@ -31,6 +31,8 @@ from bayesproof.graph.recognition import recognise
 
 MAX_GRID = 2000
 _INTERCEPT_DRAWS = 100_000
+#: The most rounds of further fits, and the nats within which the interpolant must give them.
+_REFINEMENTS, _FORETOLD = 8, 0.01
 
 type Row = dict[str, Any]
 
@@ -162,8 +164,16 @@ def sensitivity(
             _crossings(curve, _smooth(curve)) if rival and is_numeric and len(curve) > 1 else (),
             tuple(notes),
         )
-    is_exact = (table["method"] == "exact").all()
-    function = (lambda value: recognise(Declared(build(value))).log_integral - baseline) if is_exact else _smooth(curve)
+
+    def at(value: float) -> float:
+        (model,) = read_models({str(value): held(build(value))}, models[0][1].roles, shared).values()
+        return evidence_of(*model, "auto", Options(effort=0.2), rng).log_evidence - baseline
+
+    if (table["method"] == "exact").all():
+        function: Callable[[float], float] = partial(_exactly, build, baseline)
+    else:
+        curve = _refined(curve, at, bool(rival), notes)
+        function = _smooth(curve)
     best = int(curve.argmax())
     if 0 < best < len(curve) - 1:
         optimum = _peak_near(curve, best, function)
@@ -171,6 +181,27 @@ def sensitivity(
         optimum = float(curve.index[best]), float(curve.iloc[best])
         notes.append("The optimum is at the end of the grid, so the true one may lie beyond it.")
     return Sensitivity(table, *optimum, _crossings(curve, function) if rival else (), tuple(notes))
+
+
+def _exactly(build: Callable[[Any], Any], baseline: float, value: float) -> float:
+    return recognise(Declared(build(value))).log_integral - baseline
+
+
+def _refined(curve: pd.Series, at: Callable[[float], float], has_rival: bool, notes: list[str]) -> pd.Series:
+    """With fits added at the interpolant's peak and crossings, until it foretells them."""
+    for _ in range(_REFINEMENTS):
+        smooth, best = _smooth(curve), int(curve.argmax())
+        places = [_peak_near(curve, best, smooth)[0]] if 0 < best < len(curve) - 1 else []
+        places += _crossings(curve, smooth) if has_rival else ()
+        try:
+            fitted = pd.Series({x: at(x) for x in places if x not in curve.index}, dtype=float)
+        except BayesproofError:
+            break
+        if all(abs(value - smooth(x)) < _FORETOLD for x, value in fitted.items()):
+            return curve
+        curve = pd.concat([curve, fitted]).sort_index()
+    notes.append("The optimum and the crossings are interpolated, and fits there did not confirm them.")
+    return curve
 
 
 def _peak_near(curve: pd.Series, best: int, function: Callable[[float], float]) -> tuple[float, float]:

@@ -30,6 +30,7 @@ from bayesproof.inputs import Array
 _ROWS, _NECK_ROWS = 1000, 100
 #: A neck whose log Bayes factor is below this holds less mass than any standard error.
 _LEAST_NECK = -12
+_GROWTHS = np.log([1, 1.5, 2.5, 5])
 #: The weight of the prior in a fit that is to be exact, yet unique.
 _FAINT_PRIOR = 1e-8
 #: With a log scale that varies less than this there is no funnel to remove.
@@ -199,7 +200,9 @@ def rescaled(density: Density, draws: Array, is_troubled: bool = False) -> Densi
         spread, size = evaluate_rows(graphs, declared.given, declared.split(draws))
         follows = (spread * (size - size.mean(0))).mean(0) > 0.4 * size.var(0)
         chosen = effect.chosen & (follows | is_troubled) & (size.std(0) > _LEAST_VARIATION)
-        if effect.is_settled or (effect.is_by_prior and not chosen.any() and _may_have_a_neck(density, effect, draws)):
+        # One element that is left as it was keeps the chains out of the neck.
+        is_partial = effect.is_by_prior and (chosen != effect.chosen).any()
+        if effect.is_settled or (is_partial and _may_have_a_neck(density, effect, draws)):
             chosen = effect.chosen
         if chosen.any():
             effects.append(replace(effect, chosen=chosen))
@@ -246,7 +249,13 @@ def _is_allowed(density: Density, name: str, collapsed: Array, rows: Array) -> b
         whole = values_or_nan(density.output, density.declared.given, density.split(points))
         return whole - density.log_jacobian_at(points) - _term(density.declared, name, values)
 
-    log_ratios = rest(collapsed) - rest(rows)
+    # The other scales may have to grow, to take up the variation that this one gives up.
+    declared, grows = density.declared, np.zeros(rows.shape[1])
+    own = declared.parents(next(variable.rv for variable in declared.variables if variable.name == name))
+    for free in density.free:
+        grows[free.columns] = free.transform_names == ["log"] and free not in own and free.name != name
+    growths = _GROWTHS if grows.any() else _GROWTHS[:1]
+    log_ratios = np.fmax.reduce([rest(collapsed + growth * grows) for growth in growths]) - rest(rows)
     finite = log_ratios[np.isfinite(log_ratios)]
     if len(finite) < 2:
         # Unless the neck is ruled out, it could not be looked into.
