@@ -241,3 +241,13 @@ def test_a_posterior_that_is_only_just_proper():
     # The integral over sigma goes as one over the root of the sum of squares.
     error = comparison.log_bayes_factor("a", "b") - np.log(6.25 / 3.25) / 2
     assert abs(error) < 4 * comparison.log_bayes_factor_se("a", "b") + 1e-6
+
+
+def test_a_point_mass_is_not_added_to_a_density():
+    def of(continuous):
+        return model_of(lambda: pm.Mixture("y", [0.4, 0.6], [pm.DiracDelta.dist(0.0), continuous], observed=WITH_ZEROS))
+
+    truth = 2 * np.log(0.4) + (np.log(0.6) + stats.lognorm.logpdf(WITH_ZEROS[2:], 1)).sum()
+    assert bp.evidence(of(pm.LogNormal.dist())).log_evidence == pytest.approx(truth)
+    with pytest.raises(bp.UnsupportedModelError, match="At 0, the mixture `y` adds a probability to a density"):
+        bp.evidence(of(pm.Normal.dist()))

@@ -155,3 +155,30 @@ def test_a_neck_that_opens_only_as_the_noise_grows():
     logs = (stats.norm.logpdf(sums, 0, between) + stats.norm.logpdf(differences, 0, scales[:, None])).sum(-1)
     masses = 3 * weights * stats.halfnorm.pdf(scales)
     assert_evidence(bp.evidence(model, random_seed=0), special.logsumexp(logs, b=np.outer(masses, masses)), 0.002)
+
+
+def test_a_ratio_whose_scale_is_uniform():
+    y = np.array([0.0763, -0.0282, 0.0338])
+    model = model_of(lambda: pm.Normal("y", 0, abs(pm.Normal("x", 0.5) / pm.Uniform("f", 0, 3)), observed=y))
+
+    def joint(ratio, f):
+        return stats.norm.pdf(y, 0, ratio).prod() * stats.norm.pdf([-ratio * f, ratio * f], 0.5).sum() * f / 3
+
+    nodes, weights = np.polynomial.legendre.leggauss(60)
+    over_ratios = [integrate.quad(lambda u, f=f: joint(np.exp(u), f) * np.exp(u), -7, 7)[0] for f in 1.5 + 1.5 * nodes]
+    assert_evidence(bp.evidence(model, random_seed=0), np.log(1.5 * weights @ over_ratios), max_se=0.001)
+
+
+@pytest.mark.parametrize("share", [0, 1])
+def test_groups_that_all_fail_or_all_succeed(share):
+    trials = np.array([10, 20, 15, 40, 5, 8])
+
+    def declare():
+        p = pm.Beta("p", pm.Exponential("a", 0.2), pm.Exponential("b", 1), shape=6)
+        pm.Binomial("y", trials, p, observed=share * trials)
+
+    logs, step = np.linspace(-22, 6, 400, retstep=True)
+    a, b = np.exp(logs)[:, None], np.exp(logs)
+    fits = stats.betabinom.logpmf(share * trials, trials, a[..., None], b[:, None]).sum(-1)
+    truth = special.logsumexp(fits + np.log(0.2 * a * b * step**2) - 0.2 * a - b)
+    assert_evidence(bp.evidence(model_of(declare), random_seed=0), truth, max_se=0.002)

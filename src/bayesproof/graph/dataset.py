@@ -5,11 +5,13 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytensor.scalar as ps
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Variable
 from pytensor.tensor.elemwise import Elemwise
 
+from bayesproof.errors import UnsupportedModelError
 from bayesproof.graph.audit import Audit
 from bayesproof.graph.building_blocks import has_custom_density
 from bayesproof.graph.declared import Declared
@@ -27,6 +29,7 @@ def describe_data(declared: Declared, result: Audit, measured: Mapping[str, Arra
     plain = failures = 0
     trials = 0.0
     for observed in declared.observed:
+        _refuse_if_added_to_a_density(declared, observed)
         plain += _digest(observed.data)
         if (
             family(observed.rv) in ("Binomial", "BetaBinomial")
@@ -45,6 +48,24 @@ def describe_data(declared: Declared, result: Audit, measured: Mapping[str, Arra
         discrete_digest=None if discrete is None else _digest(discrete),
         determined=None if discrete is None else sum(_determined(declared, o) for o in declared.observed),
     )
+
+
+def _refuse_if_added_to_a_density(declared: Declared, observed: Observed) -> None:
+    """At a point mass a continuous component should count for nothing, but PyMC's mixture adds its density."""
+    rv = observed.rv
+    if family(rv) != "Mixture" or rv.owner.op.ndim_supp or len(components := parameters(rv)[1:]) < 2:
+        return
+    is_mass = np.array([_is_at(observed.data, point_masses(declared, one)) for one in components])
+    if (is_mass == is_mass[0]).all():
+        return
+    graphs = declared.in_values([pm.logp(one, observed.value, warn_rvs=False) for one in components])
+    scores = np.array(np.broadcast_arrays(*evaluate(graphs, declared.given | declared.split(declared.start)))) > -np.inf
+    if (is_both := (scores & is_mass).any(0) & (scores & ~is_mass).any(0)).any():
+        raise UnsupportedModelError(
+            f"At {observed.data[is_both][0]:g}, the mixture `{observed.name}` adds a probability to a density, so its "
+            "evidence would depend on the units. Use a Hurdle distribution; or observe which values are at the point "
+            "mass with a Bernoulli, and the others with the continuous distribution."
+        )
 
 
 def _digest(array: Array) -> int:
@@ -74,10 +95,13 @@ def _discrete_values(declared: Declared, measured: Mapping[str, Array]) -> Array
 
 def on_point_masses(declared: Declared, observed: Observed) -> Array:
     """Which observations lie at a value that the distribution's graph gives a probability of its own."""
-    places = point_masses(declared, observed.rv)
-    found = np.full(observed.data.shape, places is None)
+    return _is_at(observed.data, point_masses(declared, observed.rv))
+
+
+def _is_at(data: Array, places: list[Array] | None) -> Array:
+    found = np.full(data.shape, places is None)
     for place in places or ():
-        found |= np.isclose(observed.data, place, rtol=1e-15, atol=0)
+        found |= np.isclose(data, place, rtol=1e-15, atol=0)
     return found
 
 

@@ -21,9 +21,8 @@ from pytensor.tensor.subtensor import AdvancedSubtensor
 from bayesproof.graph import pinning
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
-from bayesproof.graph.interpret import evaluate, evaluate_rows, scalar_op, substitute, values_or_nan
+from bayesproof.graph.interpret import evaluate_rows, scalar_op, substitute, values_or_nan
 from bayesproof.graph.necks import neck_of
-from bayesproof.graph.stable import unsigned_part
 from bayesproof.graph.variables import Free, listed
 from bayesproof.inputs import Array
 
@@ -118,9 +117,9 @@ def _may_fit(density: Density, reading: pinning.Reading, collapsed: Array, rows:
     return bool((there >= here).all()) and _is_allowed(density, name, collapsed, rows)
 
 
-def _candidates(density: Density, pinned: list[_Effect]) -> list[_Effect]:
+def _candidates(density: Density, draws: Array, pinned: list[_Effect]) -> list[_Effect]:
     """In an order in which each follows those that it uses."""
-    effects = [*_by_prior(density), *_by_product(density)]
+    effects = [*_by_prior(density), *_by_product(density, draws)]
     for new in pinned:
         others = [effect for effect in effects if effect.free is not new.free]
         later = [effect for effect in others if new.free.value in ancestors([effect.centre, effect.width])]
@@ -128,37 +127,37 @@ def _candidates(density: Density, pinned: list[_Effect]) -> list[_Effect]:
     return effects
 
 
-def _by_product(density: Density) -> Iterator[_Effect]:
-    """Each standard effect that is multiplied by a positive scale s. If the data pin that down, it follows 1 / s."""
+def _by_product(density: Density, draws: Array) -> Iterator[_Effect]:
+    """Each standard effect that is multiplied by a scale s. If the data pin that down, it follows 1 / s."""
     declared = density.declared
     effects = {f.rv: f for f in density.free if not (f.transform or f.is_discrete or declared.parents(f.rv))}
     rvs = [variable.rv for variable in declared.variables]
     # As the user wrote them: PyMC regroups the factors in its log density.
     graphs = [*(x for rv in rvs for x in rv.owner.inputs), *declared.potentials.values()]
     for node in toposort(graphs, blockers=rvs):
-        if scalar_op(node.outputs[0]) is not ps.Mul or len(node.inputs) != 2:
+        if (kind := scalar_op(node.outputs[0])) not in (ps.Mul, ps.TrueDiv) or len(node.inputs) != 2:
             continue
-        for factor, scale in permutations(node.inputs):
+        pairs = permutations(node.inputs) if kind is ps.Mul else [(node.inputs[0], 1 / node.inputs[1])]
+        for factor, scale in pairs:
             effect = factor
             while effect.owner and isinstance(effect.owner.op, DimShuffle | AdvancedSubtensor):
                 effect = effect.owner.inputs[0]
             is_shared = all(scale.type.broadcastable)
             is_alike = effect is factor and scale.type.broadcastable == effect.type.broadcastable
-            if effect in effects and (is_shared or is_alike) and _is_a_scale(density, scale, effects[effect]):
+            if effect in effects and (is_shared or is_alike) and _is_a_scale(density, scale, effects[effect], draws):
                 free = effects.pop(effect)
-                (width,) = declared.in_values([1 / (scale.reshape(()) if is_shared else scale)])
+                (width,) = declared.in_values([1 / abs(scale.reshape(()) if is_shared else scale)])
                 yield _Effect(free, pt.zeros(()), width, np.ones(free.value_shape, bool))
 
 
-def _is_a_scale(density: Density, scale: Variable, effect: Free) -> bool:
-    """Whether the graph shows it to be positive, and it depends on other parameters of the density alone."""
+def _is_a_scale(density: Density, scale: Variable, effect: Free, draws: Array) -> bool:
+    """Whether it keeps its sign, and depends on other parameters alone. Its size is used, so no sign is assumed."""
     declared = density.declared
     used = set(declared.used_by(scale))
-    if not used or effect in used or not used <= set(density.free):
+    if not used or effect in used or not used <= set(density.free) or any(free.is_discrete for free in used):
         return False
-    rest = unsigned_part(declared.in_values([scale])[0])
-    is_constant = {f.value for f in declared.free}.isdisjoint(ancestors([rest]))
-    return is_constant and bool((evaluate([rest], declared.given)[0] > 0).all())
+    (values,) = evaluate_rows(declared.in_values([scale]), declared.given, declared.split(draws))
+    return bool((values * np.sign(values[0]) > 0).all())
 
 
 def _may_follow(density: Density, effect: _Effect, earlier: list[_Effect]) -> bool:
@@ -192,7 +191,7 @@ def rescaled(density: Density, draws: Array, is_troubled: bool = False) -> Densi
     density, pinned = _pinned(density, draws)
     effects: list[_Effect] = []
     log_widths = []
-    for effect in _candidates(density, pinned):
+    for effect in _candidates(density, draws, pinned):
         value, shape = effect.free.value, effect.free.value_shape
         if not _may_follow(density, effect, effects):
             continue

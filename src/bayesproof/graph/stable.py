@@ -89,12 +89,6 @@ def _product(op: Elemwise, first: Variable, last: Variable) -> _Factored | None:
     return _Factored(log, op(*(np.float64(1) if rest is None else rest for rest in rests)))
 
 
-def unsigned_part(x: Variable) -> Variable:
-    """What is left of x without the factors that the graph shows to be positive."""
-    parts = _factored(x)
-    return x if parts is None else pt.ones(()) if parts.rest is None else parts.rest
-
-
 def _log(x: Variable, complement: bool = False) -> Variable | None:
     """log x, or log(1 − x), where that can be written without forming x."""
     parts = _factored(x, complement)
