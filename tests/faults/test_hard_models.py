@@ -226,3 +226,33 @@ def test_chains_that_disagree_give_way_to_quadrature():
     fits = stats.cauchy.logpdf(y[:, None], mu, 0.5).sum(0)
     found = bp.occam(model, random_seed=0)
     assert found.fit == pytest.approx(special.softmax(fits + stats.t.logpdf(mu, 5, 0, 0.3)) @ fits, abs=4 * found.se)
+
+
+def test_a_vague_prior_reaches_where_the_link_has_saturated():
+    model = model_of(lambda: pm.Bernoulli("y", pm.math.invprobit(pm.Normal("b", 0, 100)), observed=[1] * 5))
+    truth = log_quad(lambda b: stats.norm.pdf(b, 0, 100) * stats.norm.cdf(b) ** 5, -10, 900, points=[0, 10])
+    assert_evidence(bp.evidence(model, random_seed=0), truth)
+
+
+def test_a_logistic_that_is_written_out():
+    x = np.array([-20.0, 10])
+
+    def declare():
+        b = pm.Normal("b", 0, 100)
+        pm.Bernoulli("y", pm.math.exp(b * x) / (1 + pm.math.exp(b * x)), observed=[0, 1])
+
+    truth = log_quad(lambda b: stats.norm.pdf(b, 0, 100) * special.expit(b * abs(x)).prod(), -5, 900, points=[0, 2])
+    assert_evidence(bp.evidence(model_of(declare), random_seed=0), truth)
+
+
+ENDS_OF_FLOATS = {
+    "underflow": lambda b: pm.Censored("y", pm.Weibull.dist(1.5, pm.math.exp(10 * b)), upper=5, observed=[5.0] * 6),
+    "overflow": lambda b: pm.Bernoulli("y", pm.math.exp(20 * b) / (1 + pm.math.exp(20 * b)), observed=[1, 1]),
+    "rounding": lambda b: pm.Bernoulli("y", (e := pm.math.exp(b)) / (1 + e) ** 0.3 / (2 + e) ** 0.7, observed=[1, 1]),
+}
+
+
+@pytest.mark.parametrize("name", ENDS_OF_FLOATS)
+def test_a_density_that_ends_where_floats_do_is_refused(name):
+    with pytest.raises(bp.InvalidDensityError, match=r"overflows, underflows or rounds.*at b = "):
+        bp.evidence(model_of(lambda: ENDS_OF_FLOATS[name](pm.Normal("b", 0, 100))), random_seed=0, progressbar=False)

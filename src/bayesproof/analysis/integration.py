@@ -32,6 +32,7 @@ from bayesproof.graph.density import Density
 from bayesproof.graph.draws import Trace
 from bayesproof.graph.faults import explain_impossible, invalid_terms
 from bayesproof.graph.nuts import Settings
+from bayesproof.graph.overflow import refuse_if_cut_by_overflow
 from bayesproof.graph.probes import from_prior
 from bayesproof.graph.scales import rescaled
 from bayesproof.inputs import Array
@@ -72,6 +73,7 @@ class Draws:
 def _certified(density: Density, target: Target, typical: Array) -> Iterator[Target]:
     """The target to integrate. Wherever that finds it NaN or +inf, the model itself is asked."""
     certify(density, typical)
+    refuse_if_cut_by_overflow(density, typical)
     target, invalid = watched(target)
     try:
         yield target

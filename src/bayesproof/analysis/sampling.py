@@ -189,14 +189,14 @@ def _fault(draws: Array, names: list[str], diverging: Array | None) -> str | Non
     return None
 
 
-def prepared(density: Density, also_random: bool = False, seen: Array | None = None) -> Density:
+def prepared(density: Density, also_random: bool = False, rows: Array | None = None) -> Density:
     """The coordinates to begin with."""
-    return coordinates.compressed_tails(density, coordinates.sparse_variables(density.declared, also_random), seen)
+    return coordinates.compressed_tails(density, coordinates.sparse_variables(density.declared, also_random), rows)
 
 
 def smoothed(density: Density, rows: Array, also_random: bool = False) -> tuple[Density, Array]:
     """Coordinates with no long tails and no walls near these rows of the model's values; and the rows in them."""
-    density = prepared(density, also_random, coordinates.long_tails(density.declared, rows))
+    density = prepared(density, also_random, rows)
     return inside_walls(density, density.from_model(rows))
 
 
@@ -300,7 +300,7 @@ def _other_coordinates(plain: Density, run: Run) -> Iterator[tuple[Density, Sett
     rows = run.density.to_model(run.rows)
     is_bad = bool(run.divergences > 2 or run.mixing_fault)
     density = rescaled(plain, rows, is_bad)
-    if density is not plain or is_bad or coordinates.long_tails(plain.declared, rows).any():
+    if density is not plain or is_bad or coordinates.with_long_tails(plain.declared, rows):
         density = smoothed(density, rows, also_random=is_bad)[0]
         if density.changes != run.density.changes:
             yield density, _careful(run.settings)

@@ -31,28 +31,25 @@ def sparse_variables(declared: Declared, also_random: bool = False) -> list[Free
     return found
 
 
-def long_tails(declared: Declared, rows: Array) -> Array:
-    """For the left and the right of each of the model's values, whether these draws show a sparse prior's tail.
-
-    Where the concentration is random, only draws can: it may be large at the mode, and small elsewhere.
-    """
-    found = np.zeros((2, declared.size), bool)
-    for free in sparse_variables(declared, also_random=True):
-        if not _is_simplex(free) and declared.parents(free.rv):
-            lengths = np.diff(np.quantile(rows[:, free.columns], [0.01, 0.5, 0.99], axis=0), axis=0)
-            found[:, free.columns] = (lengths > _LONG_TAIL) & (lengths > 2 * lengths[::-1])
-    return found
+def with_long_tails(declared: Declared, rows: Array) -> list[Free]:
+    """Variables whose concentration is random, and in these draws of the model is often small."""
+    random = [free for free in sparse_variables(declared, also_random=True) if declared.parents(free.rv)]
+    return [free for free in random if (_tail_lengths(rows[:, free.columns]) > _LONG_TAIL).any()]
 
 
-def compressed_tails(density: Density, variables: list[Free], seen: Array | None = None) -> Density:
+def _tail_lengths(rows: Array) -> Array:
+    return np.diff(np.quantile(rows, [0.01, 0.5, 0.99], axis=0), axis=0)
+
+
+def compressed_tails(density: Density, variables: list[Free], rows: Array | None = None) -> Density:
     """Shorten the long flat tail that an empty bin has on the log scale.
 
     Its density is nearly constant for 1 / concentration units and then meets a cliff. With
     v = knee + u − exp(−u), and the mirror image where the tail is to the right, both are of size 1 in u.
-    `seen` are the `long_tails` of some draws.
+    A random concentration may be large at the mode and small elsewhere, which only `rows` of draws can show.
     """
-    seen = np.zeros((2, density.declared.size), bool) if seen is None else seen
-    variables = [free for free in density.free if free in variables or seen[:, free.columns].any()]
+    seen = [] if rows is None else with_long_tails(density.declared, rows)
+    variables = [free for free in density.free if free in variables or free in seen]
     if not variables or not density.may_change or not all(not f.is_discrete for f in density.free):
         return density
     size, zeros = len(density.columns), np.zeros(len(density.columns))
@@ -78,8 +75,10 @@ def compressed_tails(density: Density, variables: list[Free], seen: Array | None
         slopes[1, density.slices[free]] = np.broadcast_to(shares.sum(-1, keepdims=True), shares.shape).ravel()
     is_long = chosen & (np.abs(slopes) < 0.9)
     # With no cliff on either side, compressing both tails would open a valley between them.
-    seen = seen[:, density.columns]
-    is_long = np.where(seen.any(0), seen, is_long)
+    if rows is not None and seen:
+        lengths = _tail_lengths(plain.from_model(rows))
+        is_seen = chosen & (lengths > _LONG_TAIL) & (lengths > 2 * lengths[::-1])
+        is_long = np.where(is_seen.any(0), is_seen, is_long)
     left, right = is_long & ~is_long.all(0)
     return _warped(density, variables, references, knee * chosen, left.astype(float), right.astype(float))
 

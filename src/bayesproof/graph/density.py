@@ -29,7 +29,7 @@ from bayesproof.graph.interpret import (
     substitute,
     values_or_nan,
 )
-from bayesproof.graph.probes import possible_point
+from bayesproof.graph.probes import from_prior, possible_point
 from bayesproof.graph.reduction import reduced_term
 from bayesproof.graph.reference import total
 from bayesproof.graph.rewrites import Rewrite
@@ -39,6 +39,8 @@ from bayesproof.graph.structure import Structure
 from bayesproof.graph.variables import Free
 from bayesproof.inputs import Array
 
+#: Nats below the start.
+_LOW = 10
 _ROUNDING = 2 * float(np.finfo(float).eps)
 # Rough nanoseconds for each element, gradient included, and the share that is left after the compiler has merged loops.
 _FUSED = 0.5
@@ -229,7 +231,8 @@ class Density:
 
     @cached_property
     def compiled(self) -> Compiled:
-        trials = self.start + np.random.default_rng(0).normal(0, 0.3, (8, len(self.columns)))
+        rng = np.random.default_rng(0)
+        near = self.start + rng.normal(0, 0.3, (8, len(self.columns)))
         structure = Structure(self.output, self.parameters, self.declared.given)
         # An impossible state is sure to make the gradient 0 × inf, so that needs no trial.
         tables = [one.log_weights for one in self.summed if one.states is not None]
@@ -237,8 +240,12 @@ class Density:
         if not all(np.isfinite(table).all() for table in evaluate(tables, start)):
             return Compiled(structure, self.without, zeros_absorb=True)
         compiled = Compiled(structure, self.without)
-        values, gradients = compiled(np.vstack([self.start, trials]))
-        if gradients is not None and np.isnan(gradients[np.isfinite(values)]).any():
+        with np.errstate(all="ignore"):
+            far = self.from_model(from_prior(self.declared, rng, 32))
+        values, gradients = compiled(np.vstack([self.start, near, far[np.isfinite(far).all(1)]]))
+        # A vague prior also leads to where a link has saturated. That matters only if the density is high there.
+        matters = np.isfinite(values) & ((np.arange(len(values)) <= len(near)) | (values > values[0] - _LOW))
+        if gradients is not None and np.isnan(gradients[matters]).any():
             return Compiled(structure, self.without, zeros_absorb=True)
         return compiled
 

@@ -4,6 +4,7 @@ This is stochastic arithmetic. It needs no rule for any formula, so it serves fo
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -55,6 +56,16 @@ def spread(graph: Variable, given: Values, rows: Values) -> Array:
     return np.ptp(trials, axis=0) / _UNITS_IN_THE_LAST_PLACE
 
 
+def overflows(graph: Variable, given: Values, limit: float = np.inf) -> int:
+    """How many results of its steps have saturated, or passed the limit or its reciprocal."""
+    state = Evaluation(given)
+    # Past an edge, a user's own operation may raise. The steps up to that one are counted.
+    with suppress(Exception):
+        state[graph]
+    steps = [v for v in state.values if v.owner and scalar_op(v) not in (None, *_EXACT) and "float" in v.dtype]
+    return sum(int(_is_extreme(scalar_op(v), [state[x] for x in v.owner.inputs], state[v], limit).sum()) for v in steps)
+
+
 class _Shaken(Evaluation):
     """Adds an error to all that is computed from the `rows`, and lists the steps that near overflow or underflow."""
 
@@ -77,19 +88,19 @@ class _Shaken(Evaluation):
         kind = scalar_op(node.outputs[0])
         if kind is None or kind in _EXACT:
             return results, varies
-        if varies and node.outputs[0].dtype.startswith("float") and _is_extreme(kind, values, results[0]):
+        if varies and node.outputs[0].dtype.startswith("float") and _is_extreme(kind, values, results[0]).any():
             self.extremes.append(node)
         # Constants are rounded alike on both sides, unless they are in single precision.
         return [self._shake(x) if varies or x.dtype.itemsize < 8 else x for x in results], varies
 
 
-def _is_extreme(kind: type, inputs: list[Array], result: Array) -> bool:
+def _is_extreme(kind: type | None, inputs: list[Array], result: Array, limit: float = _EXTREME) -> Array:
     size = np.abs(result)
-    is_out = size > min(_EXTREME, float(np.finfo(result.dtype).max))
+    is_out = size > min(limit, float(np.finfo(result.dtype).max))
     if kind in _NONZERO:
-        is_out = is_out | (size < 1 / _EXTREME)
+        is_out = is_out | (size <= 1 / limit)
     if kind in _SATURATING:
         is_out = is_out | (size == 1)
     for value in inputs if is_out.any() else ():
         is_out = is_out & np.isfinite(value) & (value != 0)
-    return bool(is_out.any())
+    return is_out

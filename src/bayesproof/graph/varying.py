@@ -17,13 +17,14 @@ from pytensor.tensor.type import DenseTensorType
 
 from bayesproof.graph.interpret import Evaluation
 from bayesproof.graph.variables import family, is_random
+from bayesproof.inputs import Array
 
 
 def with_inputs(outputs: list[Variable], new_input: Callable[[Any, Any], Variable]) -> list[Variable]:
     """Copies of the graphs, in which `new_input(value, type)` stands for each such constant."""
     constants = Evaluation({})
     memo: dict[Variable, Variable] = {}
-    arrays: dict[tuple[Variable, Any], Variable] = {}
+    arrays: list[tuple[Array, Variable]] = []
     for node in toposort(outputs):
         if not is_random(node) and not any(v in memo for v in node.inputs):
             continue
@@ -34,14 +35,20 @@ def with_inputs(outputs: list[Variable], new_input: Callable[[Any, Any], Variabl
                 # Writing 2 for 2.0 must not make it another model.
                 is_real = isinstance(node.op, RandomVariable | Elemwise) and node.outputs[-1].dtype == "float64"
                 like = variable.type.clone(dtype="float64") if is_real else variable.type
-                new = arrays.get((variable, like))
+                value = constants[variable]
+                # Equal arrays are one input, or PyTensor would not see the sigmoid in exp(b x) / (1 + exp(b x)).
+                new = next((v for known, v in arrays if v.type == like and _are_equal(known, value)), None)
                 if new is None:
-                    new = new_input(constants[variable].astype(like.dtype, copy=False), like)
-                if constants[variable].size > 1:
-                    arrays[variable, like] = new
+                    new = new_input(value.astype(like.dtype, copy=False), like)
+                    arrays += [(value, new)] * (value.size > 1)
             new_inputs.append(new)
         memo.update(zip(node.outputs, node.clone_with_new_inputs(new_inputs, strict=False).outputs, strict=True))
     return [memo.get(output, output) for output in outputs]
+
+
+def _are_equal(a: Array, b: Array) -> bool:
+    """The first few elements settle it for most, with no pass over large data."""
+    return a is b or (np.array_equal(a.flat[:8], b.flat[:8]) and np.array_equal(a, b))
 
 
 def _may_vary(node: Apply, position: int, constants: Evaluation) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 import pytensor.tensor as pt
 
 from bayesproof.graph.density import Density
+from bayesproof.graph.overflow import is_an_edge_of_floats
 from bayesproof.graph.variables import listed
 from bayesproof.inputs import Array
 
@@ -50,11 +51,13 @@ def _walls(density: Density, rows: Array, edge: Array, reach: Array) -> Array:
     witnesses = rows[:: 1 + len(rows) // _WITNESSES]
     witnesses, depths = np.vstack([witnesses, witnesses[::4]]), np.zeros(len(witnesses))
     depths = np.append(depths, np.geomspace(1e-3, 30, len(witnesses) - len(depths)))
-    for column, wall in zip(columns, outside, strict=True):
+    for column, last, wall in zip(columns, inside, outside, strict=True):
         beyond = witnesses.copy()
         beyond[:, column] = wall + depths * reach[column]
         if (wall - edge[column]) * reach[column] > 0 and not np.isfinite(density.compiled(beyond)[0]).any():
-            walls[column] = wall
+            # One that is only the end of floats is left in sight, to be refused.
+            sides = moved(np.full(3, column), np.array([last, wall, wall + reach[column]]))
+            walls[column] = np.nan if is_an_edge_of_floats(density, *sides) else wall
     return walls
 
 
