@@ -15,9 +15,10 @@ from rich.progress import track
 from benchmarks.tables import markdown
 from tests.generator.cases import KINDS, generate, kind_of
 from tests.generator.running import crash, outcome_of
+from tests.quick_llvm import index_modules
 
 OUTCOMES = ("right", "wrong", "refused", "crashed", "timed out")
-# Compiled code is never freed, so a worker's memory grows with each model.
+# Compiled code is never freed, so a worker grows with each model.
 CASES_A_WORKER = 60
 
 
@@ -33,6 +34,7 @@ def record_of(seed):
 
 
 def serve(connection):
+    index_modules()
     while True:
         connection.send(record_of(connection.recv()))
 

@@ -42,7 +42,7 @@ class Evidence(Displayed):
     `method` is "exact", "bridge" or "quadrature". `diagnostics` says how the figure was reached:
     for a bridge, the `proposal`, its `overlap` with the posterior (0 to 1), `pareto_k` of the
     weights, and which side the error is `limited_by`. `missed_mass` is there if the draws lack a
-    mode that was counted, and is its share of the posterior.
+    mode that was counted, and is its share of the posterior. `funnel_mass` is the same for the neck of a funnel.
     """
 
     log_evidence: float

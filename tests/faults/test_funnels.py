@@ -19,6 +19,10 @@ RING = np.roll(np.eye(4), 1, 0) + np.roll(np.eye(4), -1, 0)
 #: From the first two values and two innovations to an AR(2) series.
 LAGS = np.linalg.inv(np.eye(4) - np.diag([0, 0.6, 0.6], -1) + np.diag([0.3, 0.3], -2))
 UNIT = pm.Normal.dist()
+#: Gauss-Legendre on (−1, 1); and the same rule for a standard half-normal scale.
+NODES, WEIGHTS = np.polynomial.legendre.leggauss(100)
+SCALES = 3 + 3 * NODES
+MASSES = 3 * WEIGHTS * stats.halfnorm.pdf(SCALES)
 
 #: Each prior given its scale, and its covariance.
 GAUSSIAN = {
@@ -117,14 +121,9 @@ LATENT = {
 def test_noise_that_may_vanish(name):
     latent, covariance = LATENT[name]
     model = model_of(lambda: pm.Normal("y", latent(pm.HalfNormal("t")), pm.HalfNormal("noise"), observed=NOISY))
-    nodes, weights = np.polynomial.legendre.leggauss(80)
-    scales = 3 + 3 * nodes
-    logs = [
-        [stats.multivariate_normal.logpdf(NOISY, cov=covariance(t) + noise**2 * np.eye(8)) for noise in scales]
-        for t in scales
-    ]
-    masses = 3 * weights * stats.halfnorm.pdf(scales)
-    assert_evidence(bp.evidence(model, random_seed=0), special.logsumexp(logs, b=np.outer(masses, masses)), max_se=0.01)
+    covariances = np.array([[covariance(t) + noise**2 * np.eye(8) for noise in SCALES] for t in SCALES])
+    logs = -(np.linalg.solve(covariances, NOISY) @ NOISY + np.linalg.slogdet(2 * np.pi * covariances).logabsdet) / 2
+    assert_evidence(bp.evidence(model, random_seed=0), special.logsumexp(logs, b=np.outer(MASSES, MASSES)), max_se=0.01)
 
 
 def test_a_factor_that_one_column_may_fit_exactly():
@@ -148,13 +147,10 @@ def test_a_neck_that_opens_only_as_the_noise_grows():
     model = model_of(
         lambda: pm.Normal("y", pm.Normal("a", 0, pm.HalfNormal("t"), shape=(10, 1)), pm.HalfNormal("s"), observed=data)
     )
-    nodes, weights = np.polynomial.legendre.leggauss(200)
-    scales = 3 + 3 * nodes
     sums, differences = data @ [1, 1] / 2**0.5, data @ [1, -1] / 2**0.5
-    between = np.hypot(2**0.5 * scales[:, None], scales)[..., None]
-    logs = (stats.norm.logpdf(sums, 0, between) + stats.norm.logpdf(differences, 0, scales[:, None])).sum(-1)
-    masses = 3 * weights * stats.halfnorm.pdf(scales)
-    assert_evidence(bp.evidence(model, random_seed=0), special.logsumexp(logs, b=np.outer(masses, masses)), 0.002)
+    between = np.hypot(2**0.5 * SCALES[:, None], SCALES)[..., None]
+    logs = (stats.norm.logpdf(sums, 0, between) + stats.norm.logpdf(differences, 0, SCALES[:, None])).sum(-1)
+    assert_evidence(bp.evidence(model, random_seed=0), special.logsumexp(logs, b=np.outer(MASSES, MASSES)), 0.002)
 
 
 def test_a_ratio_whose_scale_is_uniform():
@@ -164,9 +160,8 @@ def test_a_ratio_whose_scale_is_uniform():
     def joint(ratio, f):
         return stats.norm.pdf(y, 0, ratio).prod() * stats.norm.pdf([-ratio * f, ratio * f], 0.5).sum() * f / 3
 
-    nodes, weights = np.polynomial.legendre.leggauss(60)
-    over_ratios = [integrate.quad(lambda u, f=f: joint(np.exp(u), f) * np.exp(u), -7, 7)[0] for f in 1.5 + 1.5 * nodes]
-    assert_evidence(bp.evidence(model, random_seed=0), np.log(1.5 * weights @ over_ratios), max_se=0.001)
+    over_ratios = [integrate.quad(lambda u, f=f: joint(np.exp(u), f) * np.exp(u), -7, 7)[0] for f in 1.5 + 1.5 * NODES]
+    assert_evidence(bp.evidence(model, random_seed=0), np.log(1.5 * WEIGHTS @ over_ratios), max_se=0.001)
 
 
 @pytest.mark.parametrize("share", [0, 1])
@@ -182,3 +177,35 @@ def test_groups_that_all_fail_or_all_succeed(share):
     fits = stats.betabinom.logpmf(share * trials, trials, a[..., None], b[:, None]).sum(-1)
     truth = special.logsumexp(fits + np.log(0.2 * a * b * step**2) - 0.2 * a - b)
     assert_evidence(bp.evidence(model_of(declare), random_seed=0), truth, max_se=0.002)
+
+
+def by_mean_and_spread():
+    counts, mean, spread = np.array([3, 5, 4, 7]), pm.Uniform("mean"), 0.3 * pm.HalfNormal("t")
+    pm.Binomial("y", 10, pm.Beta("p", mean / spread**2, (1 - mean) / spread**2, shape=4), observed=counts)
+    means, spreads = (0.5 + 0.5 * NODES)[:, None, None], 0.3 * SCALES[:, None]
+    logs = stats.betabinom.logpmf(counts, 10, means / spreads**2, (1 - means) / spreads**2).sum(-1)
+    return special.logsumexp(logs, b=np.outer(WEIGHTS / 2, MASSES))
+
+
+def with_a_mixture_prior():
+    effects = pm.NormalMixture("a", [0.7, 0.3], pm.Normal("mu"), pm.HalfNormal("t") * np.array([1, 3]), shape=4)
+    pm.Normal("y", effects, observed=DATA)
+    narrow, wide = (stats.norm.pdf(DATA, 7 * NODES[:, None, None], np.hypot(1, k * SCALES[:, None])) for k in (1, 3))
+    logs = np.log(0.7 * narrow + 0.3 * wide).sum(-1)
+    return special.logsumexp(logs, b=np.outer(7 * WEIGHTS * stats.norm.pdf(7 * NODES), MASSES))
+
+
+def through_a_link():
+    latent = pm.LogNormal("a", 0, pm.HalfNormal("t"), shape=4)
+    pm.Normal("y", pt.log(latent), pm.HalfNormal("noise"), observed=DATA)
+    logs = stats.norm.logpdf(DATA, 0, np.hypot(SCALES[:, None], SCALES)[..., None]).sum(-1)
+    return special.logsumexp(logs, b=np.outer(MASSES, MASSES))
+
+
+@pytest.mark.parametrize("declare", [by_mean_and_spread, with_a_mixture_prior, through_a_link])
+def test_a_funnel_that_is_not_rescaled_is_descended(declare):
+    with pm.Model() as model:
+        truth = declare()
+    for seed in range(3):
+        found = bp.evidence(model, random_seed=seed)
+        assert_evidence(found, truth, max_se=0.03)

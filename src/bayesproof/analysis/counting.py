@@ -113,12 +113,12 @@ def _counted(
     # The count's error is the larger, so a short bridge will do.
     thinned = integration.Draws(run.density, run.draws[:, ::10])
     whole = integration.bridge_draws(thinned, replace(options, effort=0.3), rng).evidence
-    # The draws say nothing of a mode that they missed, nor of where they diverged.
+    # The draws say nothing of a mode that they missed, nor of a funnel's neck.
     missed = whole.diagnostics.get("missed_mass", 0.0)
     if missed > MAX_DOUBT * hits.mean():
         raise UnreliableEstimateError(
             f"This statement needs draws from every mode, and the chains missed one. {_REMEDY}"
         )
-    unseen = missed + (1 + run.divergences) / hits.size
+    unseen = missed + whole.diagnostics.get("funnel_mass", 0.0) + (1 + run.divergences) / hits.size
     se = float(np.hypot(whole.se, np.hypot(chains.mcse(hits), unseen) / hits.mean()))
     return Evidence(whole.log_evidence + float(np.log(hits.mean())), se, "counted draws", notes=whole.notes)

@@ -109,7 +109,7 @@ class Posterior:
             found = integration.by_bridge(density, trace, Options(effort=0.1), self.rng).evidence
         except UnreliableEstimateError:
             found = integration.by_bridge(density, trace, Options(), self.rng).evidence
-        missed = found.diagnostics.get("missed_mass", 0.0)
+        missed, in_neck = (found.diagnostics.get(key, 0.0) for key in ("missed_mass", "funnel_mass"))
         if missed > NOTABLE and (values := self._from_grid(density, found)) is not None:
             self.notes.append(f"The chains lacked {missed:.2%} of the posterior, so it was drawn from by quadrature.")
             return values
@@ -118,8 +118,8 @@ class Posterior:
                 f"The draws lack a mode that holds {missed:.0%} of the posterior. Pass draws that cover it, as from "
                 "`pm.sample_smc`; or write a model for each mode, and pool them by `compare`."
             )
-        if missed > NOTABLE:
-            self.notes.append(f"The draws lack {missed:.2%} of the posterior.")
+        if missed + in_neck > NOTABLE:
+            self.notes.append(f"The draws lack {missed + in_neck:.2%} of the posterior.")
         return trace.values
 
     def _from_grid(self, density: Density, bridged: Evidence) -> Array | None:

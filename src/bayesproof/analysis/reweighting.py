@@ -90,8 +90,8 @@ class Reweighter:
         self._values: dict[tuple[int, int], Array] = {}
 
     def add(self, index: int, fit: Fit) -> None:
-        # Draws of one labelling or mode cannot speak for the others under a new prior.
-        is_whole = fit.evidence.diagnostics.keys().isdisjoint(["relabelled", "missed_mass"])
+        # Draws that lack a labelling, a mode or a neck cannot speak for it under a new prior.
+        is_whole = fit.evidence.diagnostics.keys().isdisjoint(["relabelled", "missed_mass", "funnel_mass"])
         if index in self.densities and fit.draws.size and is_whole:
             self.fits[index] = fit
 

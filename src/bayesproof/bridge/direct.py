@@ -79,9 +79,13 @@ class Direct:
         return pulled.log_density - self._log_base(pulled.x)[0] if with_scouts else pulled.log_ratio
 
     def at_draws(self, draws: Sample) -> Array:
-        """Log ratios for draws that have been pulled through the flow. Call this before any `job`."""
+        """As `at_pulled`, for the held-out draws. Call this before any `job`."""
+        self.largest_ratio = (draws.log_density - self._log_base(draws.x)[0]).max()
+        return self.at_pulled(draws)
+
+    def at_pulled(self, draws: Sample) -> Array:
+        """The log ratios that the bridge takes, for points that have been pulled through the flow."""
         log_base = self._log_base(draws.x)[0]
-        self.largest_ratio = (draws.log_density - log_base).max()
         return self._symmetrised(draws.x, draws.log_density, log_base)[0] - log_base
 
     def job(self, units: int) -> Callable[[], Batch]:

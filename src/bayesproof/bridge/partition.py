@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from bayesproof.bridge import checks
+from bayesproof.bridge.descent import with_necks
 from bayesproof.bridge.estimator import Options, Run
 from bayesproof.bridge.modes import Extent, Far, Mode, Search
 from bayesproof.bridge.target import Target
@@ -60,6 +61,8 @@ def bridge_all_modes(target: Target, draws: Array, far: Far, options: Options, r
                 extent = "Only a brief" if is_searched else "No"
                 note = f"{extent} search for other modes was made, as each climb is dear. A gradient makes it cheaper."
                 visited = replace(visited, notes=(*visited.notes, note))
+            if not refusal:
+                return with_necks(run, draws.reshape(-1, draws.shape[-1]), visited)
     if refusal:
         raise refusal
     return visited

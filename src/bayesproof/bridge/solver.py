@@ -10,6 +10,7 @@ importance sampling in which no point weighs more than a draw, and the draws sup
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import optimize, special, stats
@@ -97,6 +98,11 @@ class Bridge:
         return float(np.sqrt(self.proposal_variance + self.draws_variance))
 
 
+def softly_capped(log_ratios: Array, exponent: int) -> Array:
+    """The ratios, or 1 where they are larger."""
+    return np.exp(special.log_expit(exponent * log_ratios) / exponent)
+
+
 def solve(tally: Tally, held_out: Array, effective_draws: float, exponent: int) -> Bridge:
     """`held_out` holds the log ratios of posterior draws, by chain."""
     counts, proposed = tally.histogram()
@@ -106,8 +112,7 @@ def solve(tally: Tally, held_out: Array, effective_draws: float, exponent: int) 
     peak = proposed.max(0)
     pooled = peak + np.log((counts * np.exp(proposed - peak)).sum(0) / pooled_counts + 1e-300)
 
-    def capped(log_ratios: Array) -> Array:
-        return np.exp(special.log_expit(exponent * log_ratios) / exponent)
+    capped = partial(softly_capped, exponent=exponent)
 
     def imbalance(log_z: float) -> float:
         above = pooled_counts @ capped(pooled - log_z - log_kappa) / size

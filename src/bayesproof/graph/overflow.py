@@ -6,14 +6,15 @@ from bayesproof.errors import InvalidDensityError
 from bayesproof.graph.density import Density
 from bayesproof.graph.interpret import values_or_nan
 from bayesproof.graph.probes import from_prior, strayed
-from bayesproof.graph.rounding import doubt, overflows
+from bayesproof.graph.rounding import doubt, overflows_between
 from bayesproof.graph.stable import stabilise
 from bayesproof.inputs import Array
 
 _PROBES, _PAIRS, _EXAMINED, _HALVINGS = 64, 16, 3, 40
 #: Nats below the lowest draw, down to which an edge may have mass beyond it.
 _DEPTH = 3
-_BEYOND, _NEARLY = 0.01, 1e300
+#: Of the way from an edge to a far point.
+_BEYOND = 0.01
 
 
 @np.errstate(all="ignore")
@@ -47,9 +48,7 @@ def refuse_if_cut_by_overflow(density: Density, typical: Array) -> None:
 def is_an_edge_of_floats(density: Density, inside: Array, outside: Array, far: Array) -> bool:
     """Of the edge between two points that are all but the same. `far` is well beyond it."""
     (output,), given = stabilise([density.output]), density.declared.given
-    # Just short of an overflow, digits are lost and the density is full of holes.
-    trials = (inside, np.inf), (inside, _NEARLY), (outside, np.inf)
-    if len({overflows(output, given | density.split(side), limit) for side, limit in trials}) > 1:
+    if overflows_between(output, given, density.split(inside), density.split(outside)):
         return True
     # A little way past a wall of the model's own, no rounding brings the density back.
     beyond = outside + _BEYOND * (far - outside)

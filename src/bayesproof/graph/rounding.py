@@ -6,7 +6,7 @@ This is stochastic arithmetic. It needs no rule for any formula, so it serves fo
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ _UNITS_IN_THE_LAST_PLACE = 4
 _RANDOM_TRIALS = 4
 #: The square of a larger number overflows, and an equal formula may well form that square.
 _EXTREME = 1e150
+_NEARLY = 1e300
 #: These give a float exactly, and conditions rely on that.
 _EXACT = (
     *(ps.Switch, ps.Second, ps.Identity, ps.Cast, ps.Clip, ps.Abs, ps.Neg, ps.Sign, ps.Maximum, ps.Minimum),
@@ -56,14 +57,27 @@ def spread(graph: Variable, given: Values, rows: Values) -> Array:
     return np.ptp(trials, axis=0) / _UNITS_IN_THE_LAST_PLACE
 
 
-def overflows(graph: Variable, given: Values, limit: float = np.inf) -> int:
-    """How many results of its steps have saturated, or passed the limit or its reciprocal."""
-    state = Evaluation(given)
-    # Past an edge, a user's own operation may raise. The steps up to that one are counted.
+@np.errstate(all="ignore")
+def overflows_between(graph: Variable, given: Values, inside: Values, outside: Values) -> bool:
+    """Whether some step, on nearly the same inputs, is sound at one point and overflows or saturates at the other.
+
+    Just short of an overflow, digits are lost and a formula is full of holes, so that counts too.
+    """
+    here, there = Evaluation({**given, **inside}), Evaluation({**given, **outside})
+    # Past an edge, a user's own operation may raise. The steps up to that one are compared.
     with suppress(Exception):
-        state[graph]
-    steps = [v for v in state.values if v.owner and scalar_op(v) not in (None, *_EXACT) and "float" in v.dtype]
-    return sum(int(_is_extreme(scalar_op(v), [state[x] for x in v.owner.inputs], state[v], limit).sum()) for v in steps)
+        here[graph], there[graph]
+    for step in (v for v in here.values if v in there.values and scalar_op(v) not in (None, *_EXACT)):
+        ours, theirs = ([state[x] for x in step.owner.inputs] for state in (here, there))
+        if "float" in step.dtype and np.shape(here[step]) == np.shape(there[step]):
+            is_over = partial(_is_extreme, scalar_op(step))
+            at_limit = is_over(ours, here[step], np.inf)
+            changes = (at_limit != is_over(theirs, there[step], np.inf)) | (
+                at_limit != is_over(ours, here[step], _NEARLY)
+            )
+            if reduce(np.logical_and, map(partial(np.isclose, rtol=1e-3, atol=0), ours, theirs), changes).any():
+                return True
+    return False
 
 
 class _Shaken(Evaluation):

@@ -1,0 +1,130 @@
+"""Walk down a funnel that no change of coordinates has straightened, and weigh what the bridge left out.
+
+Neither chains nor proposal points enter a neck, so nothing in the bridge's error shows its mass. But a thin slab
+across a funnel is nearly normal. Each is weighed by tempering, from a normal that is fitted to the slab above it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+
+from bayesproof.bridge.affine import Diagonal, fit_normal
+from bayesproof.bridge.estimator import Run
+from bayesproof.bridge.flow import Flow
+from bayesproof.bridge.target import Sample, Target
+from bayesproof.bridge.tempering import temper
+from bayesproof.errors import UnreliableEstimateError
+from bayesproof.inputs import Array
+from bayesproof.results import Evidence
+
+MAX_PARAMETERS = 100
+#: With a lighter tail of ratios than this, the proposal has followed any funnel that there is.
+_LEAST_PARETO_K = 0.2
+#: The descent begins at this quantile, from a fit to the draws beyond three times as much.
+_START = 0.07
+#: The log of the factor by which squared gradients have grown there, in a tail that narrows.
+_LEAST_NARROWING = 0.5
+_MOST_TAILS, _MOST_SLABS, _PARTICLES, _MOVES = 2, 10, 1000, 3
+#: Each slab is this many times as thick as the last. The first is one standard deviation.
+_THICKER = 1.15
+#: In standard errors of the bridge: a slab that is lighter ends the descent, and less mass in all is left out.
+_LIGHT_SLAB, _NEGLIGIBLE = 0.2, 0.5
+#: Of the mass that is added. Tempering tends to fall short in the deepest slabs.
+_RELATIVE_ERROR = 0.25
+
+
+@dataclass(frozen=True)
+class _Tail:
+    column: int
+    #: 1 for the upper tail, and −1 for the lower.
+    side: int
+    #: Of the depth, which is the coordinate times the side.
+    start: float
+
+    def depth(self, x: Array) -> Array:
+        return self.side * x[:, self.column]
+
+
+def with_necks(run: Run, rows: Array, visited: Evidence) -> Evidence:
+    """The run's estimate from these draws, with any mass that it lacks in the tails where the posterior narrows."""
+    is_exposed = run.source is run.direct and visited.diagnostics["pareto_k"] > _LEAST_PARETO_K
+    if not is_exposed or not 1 < rows.shape[1] <= min(MAX_PARAMETERS, _START * len(rows)):
+        return visited
+    tails = list(islice(_narrowing_tails(run.target, rows), _MOST_TAILS))
+    lacking = [max(0.0, _lacking(run, rows, visited, tail, tails[:k])) for k, tail in enumerate(tails)]
+    if sum(lacking) < _NEGLIGIBLE * visited.se:
+        return visited
+    share = sum(lacking) / (1 + sum(lacking))
+    name = run.target.names[tails[int(np.argmax(lacking))].column]
+    note = f"About {100 * share:.1g}% of the posterior lies down a funnel in `{name}`, where the draws are too few."
+    return replace(
+        visited,
+        log_evidence=visited.log_evidence + float(np.log1p(sum(lacking))),
+        se=float(np.hypot(visited.se, _RELATIVE_ERROR * share)),
+        diagnostics={**visited.diagnostics, "funnel_mass": share},
+        notes=(*visited.notes, *[note] * (share > 0.001)),
+    )
+
+
+def _narrowing_tails(target: Target, rows: Array) -> Iterator[_Tail]:
+    """Those in which the other coordinates' gradients are largest, in that order."""
+    draws = target.sample(rows[:: 1 + len(rows) // 4001])
+    if draws.score is None or not draws.is_finite:
+        return
+    squares = (draws.score * draws.x.std(0)) ** 2
+    # A sum that leaves one column out, with no subtraction to lose the others.
+    others = np.log(squares @ (1 - np.eye(rows.shape[1])) + 1e-300)
+    found = []
+    for side in (-1, 1):
+        starts = np.quantile(side * draws.x, 1 - _START, axis=0)
+        is_beyond = side * draws.x >= starts
+        rises = (others * is_beyond).sum(0) / is_beyond.sum(0) - others.mean(0)
+        found += [(rise, _Tail(column, side, float(starts[column]))) for column, rise in enumerate(rises)]
+    yield from (tail for rise, tail in sorted(found, key=lambda pair: -pair[0]) if rise > _LEAST_NARROWING)
+
+
+def _lacking(run: Run, rows: Array, visited: Evidence, tail: _Tail, earlier: list[_Tail]) -> float:
+    """The mass in the tail that is cut off the proposal's ratios, less what the draws supply; over the evidence."""
+
+    def cut_off(x: Array) -> float:
+        is_ours = np.all([tail.depth(x) >= tail.start, *(one.depth(x) < one.start for one in earlier)], axis=0)
+        return float((is_ours * run.share_cut_off(x, visited.log_evidence)).mean())
+
+    total = 0.0
+    for log_mass, particles in _slabs(run.target, rows, tail, run.rng):
+        mass = float(np.exp(min(log_mass - visited.log_evidence, 30)))
+        total += mass * cut_off(particles)
+        if mass < _LIGHT_SLAB * visited.se:
+            break
+    return total - cut_off(run.held_out_points)
+
+
+def _slabs(target: Target, rows: Array, tail: _Tail, rng: np.random.Generator) -> Iterator[tuple[float, Array]]:
+    """The log mass of each slab in turn, and draws of it."""
+    low, thickness, d = tail.start, float(tail.depth(rows).std()), rows.shape[1]
+    particles = rows[tail.depth(rows) >= np.quantile(tail.depth(rows), 1 - 3 * _START)]
+    for _ in range(_MOST_SLABS):
+        particles[:, tail.column] = tail.side * rng.uniform(low, low + thickness, len(particles))
+        if not np.ptp(particles, axis=0).all():
+            return
+        cover = Flow((*fit_normal(Sample.unevaluated(particles)).layers, Diagonal(np.zeros(d), np.full(d, 1 + 1 / d))))
+        try:
+            found = temper(_in_slab(target, tail, low, low + thickness), cover, 1, _PARTICLES, _MOVES, rng)
+        except UnreliableEstimateError:
+            return
+        particles = found.draws[0]
+        # Far down, a high density may be rounding error.
+        if np.median(target.rounding_at(particles[:: _PARTICLES // 8])) > 0.1 + 100 * target.rounding:
+            return
+        yield found.log_evidence, particles
+        low, thickness = low + thickness, thickness * _THICKER
+
+
+def _in_slab(target: Target, tail: _Tail, low: float, high: float) -> Target:
+    def evaluate(x: Array) -> tuple[Array, Array | None]:
+        values, gradients = target.evaluate(x)
+        return np.where((low <= tail.depth(x)) & (tail.depth(x) < high), values, -np.inf), gradients
+
+    return replace(target, evaluate=evaluate)
