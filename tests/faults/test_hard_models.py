@@ -256,3 +256,10 @@ ENDS_OF_FLOATS = {
 def test_a_density_that_ends_where_floats_do_is_refused(name):
     with pytest.raises(bp.InvalidDensityError, match=r"overflows, underflows or rounds.*at b = "):
         bp.evidence(model_of(lambda: ENDS_OF_FLOATS[name](pm.Normal("b", 0, 100))), random_seed=0, progressbar=False)
+
+
+@pytest.mark.parametrize("unit", [1e-15, 1.6e-19, 6.6e-34])
+def test_a_parameter_in_physical_units(unit):
+    model = model_of(lambda: pm.Normal("y", pm.Cauchy("b", unit, unit) / unit, 1, observed=Y))
+    truth = log_quad(lambda b: stats.cauchy.pdf(b, 1) * stats.norm.pdf(Y, b).prod(), -9, 9)
+    assert_evidence(bp.evidence(model, random_seed=0), truth)

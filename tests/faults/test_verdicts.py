@@ -286,3 +286,11 @@ def test_an_end_of_the_support_may_be_off_by_rounding():
     claimed = stats.truncnorm(3**0.5, np.inf, -1, 3**-0.5)
     assert claimed.support()[0] != 0
     verify(model, posterior={"mu": claimed}).assert_ok()
+
+
+@pytest.mark.parametrize(("scale", "verdict"), [(9.8, "pass"), (8.8, "fail")])
+def test_the_predictive_of_a_censored_likelihood(scale, verdict):
+    model = model_of(
+        lambda: pm.Censored("y", pm.Exponential.dist(pm.Gamma("l", 2, 1)), upper=1e9, observed=[1, 2.5, 5.3])
+    )
+    assert verify(model, predictive={"y": stats.lomax(5, scale=scale)}).verdict == verdict

@@ -191,6 +191,7 @@ def _fault(draws: Array, names: list[str], diverging: Array | None) -> str | Non
 
 def prepared(density: Density, also_random: bool = False, rows: Array | None = None) -> Density:
     """The coordinates to begin with."""
+    density = coordinates.in_prior_units(density)
     return coordinates.compressed_tails(density, coordinates.sparse_variables(density.declared, also_random), rows)
 
 

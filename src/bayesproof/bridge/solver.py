@@ -120,7 +120,7 @@ def solve(tally: Tally, held_out: Array, effective_draws: float, exponent: int) 
         return float(np.log(above + 1e-300) + log_kappa - np.log(below + 1e-300))
 
     low, high = min(held_out.min(), tally.centre) - 100, max(held_out.max(), tally.centre) + 100
-    log_z = float(optimize.brentq(imbalance, low, high, xtol=1e-13)) if imbalance(low) > 0 else low
+    log_z = float(optimize.brentq(imbalance, low, high, xtol=1e-13, maxiter=5000)) if imbalance(low) > 0 else low
     terms = capped(proposed - log_z - log_kappa)
     totals = (counts * terms).sum(1)
     total, squares = totals.sum() + 1e-150, (counts * terms**2).sum() + 1e-300

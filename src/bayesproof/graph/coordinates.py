@@ -15,6 +15,7 @@ from bayesproof.graph.variables import Free, family, listed, parameters
 from bayesproof.inputs import Array
 
 MAX_WHITENED = 200
+_NARROW = 1e-8
 #: From the median to the last percentile, which is 4 at a concentration of 1.
 _LONG_TAIL = 10
 _CONCENTRATIONS = {"Beta": 2, "Dirichlet": 1, "Gamma": 1, "InvGamma": 1}
@@ -175,6 +176,28 @@ def _warped(
         return v
 
     return density.changed(new, old, log_jacobian, inverse, f"The long tails of {listed(variables)} were compressed.")
+
+
+@np.errstate(all="ignore")
+def in_prior_units(density: Density) -> Density:
+    """Stretch the coordinates whose prior is so narrow that a sampler's first steps, of about 1, could not adapt."""
+    if not density.may_change or all(free.transform is not None or free.is_discrete for free in density.free):
+        return density
+    low, centre, high = np.quantile(density.prior_rows, [0.25, 0.5, 0.75], axis=0)
+    is_narrow = (high - low > 0) & (high - low < _NARROW)
+    variables = [free for free in density.free if not free.is_discrete and is_narrow[density.slices[free]].any()]
+    if not variables:
+        return density
+    shift, scale = np.where(is_narrow, centre, 0.0), np.where(is_narrow, high - low, 1.0)
+    new, old, log_jacobian = {}, {}, pt.zeros(())
+    for free in variables:
+        parameter = density.parameters[density.free.index(free)]
+        new[parameter] = parameter.type()
+        own_shift, own_scale = density.inputs_for(free, shift, scale)
+        old[parameter] = own_shift + own_scale * new[parameter]
+        log_jacobian += pt.log(own_scale).sum()
+    note = f"The units of {listed(variables)} were changed."
+    return density.changed(new, old, log_jacobian, lambda rows: (rows - shift) / scale, note)
 
 
 def whitened(density: Density, start: Array) -> Density:

@@ -230,9 +230,14 @@ class Density:
         return own if other is None else self.from_model(other[None])[0]
 
     @cached_property
+    @np.errstate(all="ignore")
+    def prior_rows(self) -> Array:
+        """A few rows of the parameters that are spread as the prior is, with NaN where they cannot be."""
+        return self.from_model(from_prior(self.declared, np.random.default_rng(0), 32))
+
+    @cached_property
     def compiled(self) -> Compiled:
-        rng = np.random.default_rng(0)
-        near = self.start + rng.normal(0, 0.3, (8, len(self.columns)))
+        near = self.start + np.random.default_rng(0).normal(0, 0.3, (8, len(self.columns)))
         structure = Structure(self.output, self.parameters, self.declared.given)
         # An impossible state is sure to make the gradient 0 × inf, so that needs no trial.
         tables = [one.log_weights for one in self.summed if one.states is not None]
@@ -240,8 +245,7 @@ class Density:
         if not all(np.isfinite(table).all() for table in evaluate(tables, start)):
             return Compiled(structure, self.without, zeros_absorb=True)
         compiled = Compiled(structure, self.without)
-        with np.errstate(all="ignore"):
-            far = self.from_model(from_prior(self.declared, rng, 32))
+        far = self.prior_rows
         values, gradients = compiled(np.vstack([self.start, near, far[np.isfinite(far).all(1)]]))
         # A vague prior also leads to where a link has saturated. That matters only if the density is high there.
         matters = np.isfinite(values) & ((np.arange(len(values)) <= len(near)) | (values > values[0] - _LOW))

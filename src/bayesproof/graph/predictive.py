@@ -16,7 +16,7 @@ from pytensor.xtensor.type import XTensorType
 
 from bayesproof.errors import ImproperPriorError, InputError, UnsupportedModelError
 from bayesproof.graph.declared import Declared
-from bayesproof.graph.dims import with_dims_of
+from bayesproof.graph.dims import as_tensors, with_dims_of
 from bayesproof.graph.discrete import Summed, Way, fill_in
 from bayesproof.graph.draft import twin
 from bayesproof.graph.identity import Points
@@ -41,7 +41,9 @@ def observation_density(
     declared: Declared, observed: Observed, element: int, values: Array, points: Points
 ) -> Array | None:
     """[point, value]: the density of each value as a repeat of one element of the data; None if out of reach."""
-    rv, arguments = observed.rv, parameters(observed.rv)
+    # With its parents still in it, PyMC would derive a density from copies of them.
+    rv = _in_natural(declared, observed, {})
+    arguments = parameters(rv)
     if family(rv) == "Multinomial":
         rv = pm.Binomial.dist(arguments[0][..., None], arguments[1])
     elif family(rv) == "MvNormal":
@@ -52,9 +54,7 @@ def observation_density(
         # So that a parameter which all observations share stays one number.
         rv = _without_size(rv)
     value = pt.tensor(dtype=rv.dtype, shape=(1,) * rv.ndim)
-    graphs = declared.in_natural(
-        [pm.logp(rv, declared.new_input(np.full(value.type.shape, v, rv.dtype))) for v in values]
-    )
+    graphs = as_tensors([pm.logp(rv, declared.new_input(np.full(value.type.shape, v, rv.dtype))) for v in values])
     first = {variable: points[name][0] for name, variable in declared.natural.items()}
     shape = np.shape(evaluate(graphs[:1], declared.given | first)[0])
     if prod(shape) * len(values) * max((len(p) for p in points.values()), default=1) > _MAX_WORK:
