@@ -58,3 +58,16 @@ def test_cancellation_in_a_heavy_tail_is_not_taken_for_mass(method):
     terms = stats.betabinom.logpmf(y[:, None, None], 20, mean * size, (1 - mean) * size).sum(0)
     truth = special.logsumexp(terms + stats.halfcauchy.logpdf(size, 0, 10) + log_size) + np.log(0.002 * 0.05)
     assert_evidence(bp.evidence(model_of(declare), method=method, random_seed=0), truth, max_se=1e-3)
+
+
+def test_fixed_parameters_that_stand_for_a_limit():
+    counts = np.array([3, 7, 5, 9])
+
+    def beta_binomial(concentration):
+        return bp.evidence(model_of(lambda: pm.BetaBinomial("y", concentration, concentration, 12, observed=counts)))
+
+    assert_evidence(beta_binomial(1e10), stats.binom.logpmf(counts, 12, 0.5).sum(), max_se=0.3)
+    with pytest.raises(bp.UnreliableEstimateError, match="rounding error"):
+        beta_binomial(1e16)
+    student = model_of(lambda: pm.StudentT("y", 1e15, observed=counts))
+    assert_evidence(bp.evidence(student), stats.norm.logpdf(counts).sum())

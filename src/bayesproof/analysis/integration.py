@@ -34,6 +34,7 @@ from bayesproof.graph.faults import explain_impossible, invalid_terms
 from bayesproof.graph.nuts import Settings
 from bayesproof.graph.overflow import refuse_if_cut_by_overflow
 from bayesproof.graph.probes import from_prior
+from bayesproof.graph.rounding import EXACT, cancellation
 from bayesproof.graph.scales import rescaled
 from bayesproof.inputs import Array
 from bayesproof.results import Evidence
@@ -102,7 +103,10 @@ def without_parameters(plain: Density) -> Integral:
         if not np.isfinite(value):
             raise explain_impossible(declared) or InputError(f"The model's log density is {value}.")
         certify(density, nothing)
-        return Integral(Evidence(value, 0.0, "exact", notes=density.changes), declared.start[None])
+        error = cancellation(density.stable_output, declared.given)
+        evidence = Evidence(value, error * (error > EXACT), "exact", notes=density.changes)
+        estimator.refuse_if_rounded(error, evidence)
+        return Integral(evidence, declared.start[None])
 
     return with_fallback(plain, integrate)
 

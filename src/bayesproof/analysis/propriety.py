@@ -15,7 +15,6 @@ from bayesproof.graph.density import Density
 from bayesproof.graph.interpret import values_or_nan
 from bayesproof.graph.rounding import doubt
 from bayesproof.graph.scales import non_centred
-from bayesproof.graph.stable import stabilise
 from bayesproof.graph.variables import Free, listed
 from bayesproof.inputs import Array
 
@@ -84,7 +83,7 @@ def _rays(density: Density, improper: list[Free]) -> Iterator[_Ray]:
 
 def _endless_ray(density: Density, rays: list[_Ray], base: Array) -> _Ray | None:
     is_log = np.concatenate([np.full(len(base[density.slices[f]]), bool(f.transform)) for f in density.free])
-    (output,), given = stabilise([density.output]), density.declared.given
+    output, given = density.stable_output, density.declared.given
 
     def trace(rays: list[_Ray], log_factors: Array) -> tuple[Array, Array]:
         """By ray and factor: the points, and the log masses."""

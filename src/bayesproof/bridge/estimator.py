@@ -82,6 +82,15 @@ def refuse_if_too_few(draws: Array) -> None:
         )
 
 
+def refuse_if_rounded(error: float, evidence: Evidence) -> None:
+    if error > _MAX_SE:
+        raise UnreliableEstimateError(
+            f"The log density has a rounding error of {error:.1g}, as its terms are huge and cancel. Keep parameters "
+            "from being so large, by narrower priors or by writing the limiting model; or rescale the data.",
+            evidence,
+        )
+
+
 class Run:
     """The log of the target's integral over the modes that its (chain, draw, parameter) draws have visited."""
 
@@ -217,12 +226,7 @@ class Run:
         if self.options.target_se and not fault:
             result = self._reach(result, self.options.target_se, EFFORT_CAP)
         evidence = self._record(result)
-        if self.target.rounding > _MAX_SE:
-            raise UnreliableEstimateError(
-                f"The log density has a rounding error of {self.target.rounding:.1g} at the draws, as its terms are "
-                "huge and cancel. Narrow the priors that let a parameter be so large, or rescale the data.",
-                evidence,
-            )
+        refuse_if_rounded(self.target.rounding, evidence)
         if self.fault:
             raise checks.bad_draws(self.fault, evidence)
         if result.effective_terms < _MIN_EFFECTIVE_TERMS or not result.se < _MAX_SE:

@@ -33,7 +33,7 @@ from bayesproof.graph.probes import from_prior, possible_point
 from bayesproof.graph.reduction import reduced_term
 from bayesproof.graph.reference import total
 from bayesproof.graph.rewrites import Rewrite
-from bayesproof.graph.rounding import spread
+from bayesproof.graph.rounding import UNIT, spread
 from bayesproof.graph.stable import stabilise
 from bayesproof.graph.structure import Structure
 from bayesproof.graph.variables import Free
@@ -41,7 +41,6 @@ from bayesproof.inputs import Array
 
 #: Nats below the start.
 _LOW = 10
-_ROUNDING = 2 * float(np.finfo(float).eps)
 # Rough nanoseconds for each element, gradient included, and the share that is left after the compiler has merged loops.
 _FUSED = 0.5
 _COSTS = {ps.Exp: 12, ps.Log: 12, ps.Log1p: 20, ps.Sigmoid: 20, ps.Pow: 4, ps.Softplus: 35, ps.GammaLn: 70}
@@ -262,7 +261,12 @@ class Density:
         """By the code that is integrated, which with no parameter left is not compiled."""
         if self.free:
             return self.compiled(rows)[0]
-        return np.full(len(rows), float(evaluate([self.output], self.declared.given)[0]))
+        return np.full(len(rows), float(evaluate([self.stable_output], self.declared.given)[0]))
+
+    @cached_property
+    def stable_output(self) -> Variable:
+        """As it is compiled."""
+        return stabilise([self.output])[0] if Rewrite.STABLE_LOGS in self.rewrites else self.output
 
     def starts(self, rng: np.random.Generator, count: int = 64) -> Array:
         """Points scattered about the initial one, at which the density and its gradient are finite."""
@@ -281,7 +285,7 @@ class Density:
     def target(self, typical: Array) -> Target:
         """The density for the array code. Its cost and rounding are judged at one typical point."""
         state = Evaluation(self.declared.given | self.split(typical))
-        rounding = _ROUNDING * float(state.magnitude(self.output))
+        rounding = UNIT * float(state.magnitude(self.output))
         varying, cost = dependents([self.output], self.parameters), 80.0
         for node in toposort([self.output]):
             if node.outputs[0] in varying and node.outputs[0] in state.values:
@@ -291,9 +295,9 @@ class Density:
 
     def _rounding(self, rows: Array) -> Array:
         """Terms that cancel show in their sizes. A difference that has lost its digits shows only when it is shaken."""
-        (output,), given, values = stabilise([self.output]), self.declared.given, self.split(rows)
+        output, given, values = self.stable_output, self.declared.given, self.split(rows)
         (sizes,) = evaluate_rows([output], given, values, Evaluation.magnitude)
-        return np.maximum(_ROUNDING * sizes, spread(output, given, values))
+        return np.maximum(UNIT * sizes, spread(output, given, values))
 
 
 def _cost(node: Apply, state: Evaluation) -> float:

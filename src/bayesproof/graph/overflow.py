@@ -7,7 +7,6 @@ from bayesproof.graph.density import Density
 from bayesproof.graph.interpret import values_or_nan
 from bayesproof.graph.probes import from_prior, strayed
 from bayesproof.graph.rounding import doubt, overflows_between
-from bayesproof.graph.stable import stabilise
 from bayesproof.inputs import Array
 
 _PROBES, _PAIRS, _EXAMINED, _HALVINGS = 64, 16, 3, 40
@@ -47,7 +46,7 @@ def refuse_if_cut_by_overflow(density: Density, typical: Array) -> None:
 @np.errstate(all="ignore")
 def is_an_edge_of_floats(density: Density, inside: Array, outside: Array, far: Array) -> bool:
     """Of the edge between two points that are all but the same. `far` is well beyond it."""
-    (output,), given = stabilise([density.output]), density.declared.given
+    output, given = density.stable_output, density.declared.given
     if overflows_between(output, given, density.split(inside), density.split(outside)):
         return True
     # A little way past a wall of the model's own, no rounding brings the density back.

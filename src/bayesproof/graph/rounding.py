@@ -16,6 +16,9 @@ from pytensor.graph.basic import Apply, Variable
 from bayesproof.graph.interpret import Evaluation, Values, evaluate_rows, scalar_op
 from bayesproof.inputs import Array
 
+UNIT = 2 * float(np.finfo(float).eps)
+#: A value with less rounding error than this counts as exact.
+EXACT = 1e-6
 _UNITS_IN_THE_LAST_PLACE = 4
 _RANDOM_TRIALS = 4
 #: The square of a larger number overflows, and an equal formula may well form that square.
@@ -38,6 +41,12 @@ class Doubt:
     values: Array
     #: Some step overflowed or underflowed, or came near to it.
     is_extreme: bool
+
+
+def cancellation(graph: Variable, given: Values) -> float:
+    """The rounding error of a sum, from the sizes of its terms."""
+    error = UNIT * float(Evaluation(given).magnitude(graph))
+    return error if np.isfinite(error) else 0.0
 
 
 def doubt(graph: Variable, given: Values, point: Values) -> Doubt:

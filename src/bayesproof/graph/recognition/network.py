@@ -18,6 +18,7 @@ from bayesproof.graph.likelihoods import Form, standard_form, student_or_normal,
 from bayesproof.graph.recognition import gaussian
 from bayesproof.graph.recognition.blocks import Block, improper_posterior
 from bayesproof.graph.recognition.probe import Atoms, Probe
+from bayesproof.graph.rounding import EXACT, cancellation
 from bayesproof.graph.variables import Free, Observed, family, parameters
 from bayesproof.inputs import Array
 
@@ -156,6 +157,8 @@ class Network:
                     f"`{parents[0].name}` that is known here."
                 )
             term = self.declared.natural_terms[name].sum()
+            if cancellation(term, self.declared.given) > EXACT:
+                raise NotConjugateError(f"PyMC's density of `{name}` is the difference of huge terms, so is not exact.")
             self._log_terms.append(lambda _: float(self.declared.constant(term)))  # type: ignore[arg-type]
         elif form.gaussian:
             normal = gaussian.Normal.independent(self.atoms, name, form.gaussian.mean, form.gaussian.sd)
