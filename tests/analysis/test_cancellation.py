@@ -69,5 +69,5 @@ def test_fixed_parameters_that_stand_for_a_limit():
     assert_evidence(beta_binomial(1e10), stats.binom.logpmf(counts, 12, 0.5).sum(), max_se=0.3)
     with pytest.raises(bp.UnreliableEstimateError, match="rounding error"):
         beta_binomial(1e16)
-    student = model_of(lambda: pm.StudentT("y", 1e15, observed=counts))
-    assert_evidence(bp.evidence(student), stats.norm.logpdf(counts).sum())
+    with pytest.raises(bp.UnreliableEstimateError, match="rounding error"):
+        bp.evidence(model_of(lambda: pm.StudentT("y", 1e15, observed=counts)))

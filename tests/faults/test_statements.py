@@ -342,3 +342,14 @@ def test_a_region_in_two_pieces():
 def test_a_region_that_is_empty(statement):
     with pytest.raises(bp.UnreliableEstimateError, match="Only 0 of"):
         evidence(model_of(lambda: pm.Normal("y", pm.ZeroSumNormal("mu", shape=3), observed=Y)), statement)
+
+
+def test_a_wall_does_not_swell_the_error_of_a_count():
+    def declare():
+        a, b = pm.Normal("a"), pm.Normal("b")
+        pm.Potential("order", pm.math.switch(a < b, 0, -np.inf))
+        pm.Normal("y", b - a, observed=0.8)
+
+    posterior = stats.norm(0.8 * 2 / 3, (2 / 3) ** 0.5)
+    truth = stats.norm.logpdf(0.8, 0, 3**0.5) + posterior.logsf(1) - stats.norm.logsf(1, 0, 2**0.5)
+    assert_evidence(evidence(model_of(declare), "b - a > 1", potentials={"order": "prior"}), truth, max_se=0.04)

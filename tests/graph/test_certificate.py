@@ -16,6 +16,7 @@ from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
 from bayesproof.graph.dependence import Span
 from bayesproof.graph.recognition import network
+from bayesproof.graph.reference import judge
 from bayesproof.graph.rewrites import Rewrite
 from tests.faults import test_density as awkward
 from tests.helpers import BASIC_LOG_EVIDENCE, Y, assert_evidence, basic, model_of
@@ -168,3 +169,13 @@ def test_digits_that_the_model_loses_to_underflow_are_no_difference():
     rows = np.linspace(-750, -730, 41)[:, None]
     assert np.abs(np.log(np.exp(rows[20:])) - rows[20:]).max() > 1e-4
     certify_at(density, rows, rows[:1] + 745)
+
+
+@pytest.mark.parametrize(
+    ("claimed", "is_plain", "differs"), [(-900, False, True), (-900, True, False), (-3, True, True)]
+)
+def test_the_plainest_density_may_differ_only_where_there_is_no_mass(claimed, is_plain, differs):
+    x = pt.scalar()
+    rows, claims = {x: np.array([1.0, -1.0])}, np.array([-1.0, claimed])
+    verdict = judge(pt.switch(x > 0, -x, -np.inf), {}, rows, claims, is_plain=is_plain)
+    assert (verdict.difference == 1) == differs

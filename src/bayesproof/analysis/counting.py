@@ -119,6 +119,6 @@ def _counted(
         raise UnreliableEstimateError(
             f"This statement needs draws from every mode, and the chains missed one. {_REMEDY}"
         )
-    unseen = missed + whole.diagnostics.get("funnel_mass", 0.0) + (1 + run.divergences) / hits.size
+    unseen = missed + whole.diagnostics.get("funnel_mass", 0.0) + 1 / hits.size
     se = float(np.hypot(whole.se, np.hypot(chains.mcse(hits), unseen) / hits.mean()))
     return Evidence(whole.log_evidence + float(np.log(hits.mean())), se, "counted draws", notes=whole.notes)

@@ -11,6 +11,7 @@ from bayesproof.analysis.sampling import converge, prepared, sample_by_pymc, smo
 from bayesproof.bridge import estimator, quadrature
 from bayesproof.bridge.affine import Diagonal, fit_normal
 from bayesproof.bridge.checks import MissingMassError
+from bayesproof.bridge.descent import FunnelError
 from bayesproof.bridge.flow import Flow
 from bayesproof.bridge.modes import Far
 from bayesproof.bridge.partition import MissedModeError, bridge_all_modes
@@ -161,7 +162,7 @@ def _bridge(
         draws = _sample(plain, Settings(), options, rng, is_whole)
         try:
             integral = bridge_draws(draws, options, rng)
-        except (InvalidDensityError, MismatchError):
+        except (FunnelError, InvalidDensityError, MismatchError):
             raise
         except MissedModeError as error:
             draws, integral = _weigh_modes(draws, error, options, rng)
@@ -250,6 +251,8 @@ def _sample_better(
     draws = _sample(plain, Settings(draws=2500, chains=8, tune=1000, target_accept=0.9), options, rng, is_whole)
     try:
         return draws, bridge_draws(draws, options, rng)
+    except FunnelError:
+        raise
     except BadDrawsError as error:
         return _weigh_modes(draws, error, options, rng)
 

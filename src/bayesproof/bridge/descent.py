@@ -15,7 +15,7 @@ from bayesproof.bridge.estimator import Run
 from bayesproof.bridge.flow import Flow
 from bayesproof.bridge.target import Sample, Target
 from bayesproof.bridge.tempering import temper
-from bayesproof.errors import UnreliableEstimateError
+from bayesproof.errors import BadDrawsError, UnreliableEstimateError
 from bayesproof.inputs import Array
 from bayesproof.results import Evidence
 
@@ -33,6 +33,14 @@ _THICKER = 1.15
 _LIGHT_SLAB, _NEGLIGIBLE = 0.2, 0.5
 #: Of the mass that is added. Tempering tends to fall short in the deepest slabs.
 _RELATIVE_ERROR = 0.25
+#: A descent that stops short leaves this many times its last slab in doubt.
+_SLABS_LEFT = 3
+#: Shares of the whole: past the first the bridge is the smaller part, and past the second the end is not in sight.
+_MOST_ADDED, _MOST_UNFINISHED = 0.2, 0.01
+
+
+class FunnelError(BadDrawsError):
+    """Much of the mass is in a neck. More draws would not change that."""
 
 
 @dataclass(frozen=True)
@@ -53,16 +61,23 @@ def with_necks(run: Run, rows: Array, visited: Evidence) -> Evidence:
     if not is_exposed or not 1 < rows.shape[1] <= min(MAX_PARAMETERS, _START * len(rows)):
         return visited
     tails = list(islice(_narrowing_tails(run.target, rows), _MOST_TAILS))
-    lacking = [max(0.0, _lacking(run, rows, visited, tail, tails[:k])) for k, tail in enumerate(tails)]
-    if sum(lacking) < _NEGLIGIBLE * visited.se:
+    found = [_lacking(run, rows, visited, tail, tails[:k]) for k, tail in enumerate(tails)]
+    lacking, unfinished = np.reshape(found, (-1, 2)).T
+    if lacking.sum() < _NEGLIGIBLE * visited.se:
         return visited
-    share = sum(lacking) / (1 + sum(lacking))
-    name = run.target.names[tails[int(np.argmax(lacking))].column]
-    note = f"About {100 * share:.1g}% of the posterior lies down a funnel in `{name}`, where the draws are too few."
+    share = float(lacking.sum() / (1 + lacking.sum()))
+    name = run.target.names[tails[int(lacking.argmax())].column]
+    if share > _MOST_ADDED or unfinished.sum() > _MOST_UNFINISHED:
+        raise FunnelError(
+            f"At least {share:.0%} of the posterior lies down a funnel in `{name}`, where the draws do not go. Write "
+            "the effects non-centred, as a scale times standard variables; or keep the scale's prior away from zero.",
+            visited,
+        )
+    note = f"About {share:.1%} of the posterior lies down a funnel in `{name}`, where the draws are too few."
     return replace(
         visited,
-        log_evidence=visited.log_evidence + float(np.log1p(sum(lacking))),
-        se=float(np.hypot(visited.se, _RELATIVE_ERROR * share)),
+        log_evidence=visited.log_evidence + float(np.log1p(lacking.sum())),
+        se=float(np.hypot(visited.se, _RELATIVE_ERROR * share + _SLABS_LEFT * unfinished.sum())),
         diagnostics={**visited.diagnostics, "funnel_mass": share},
         notes=(*visited.notes, *[note] * (share > 0.001)),
     )
@@ -85,20 +100,23 @@ def _narrowing_tails(target: Target, rows: Array) -> Iterator[_Tail]:
     yield from (tail for rise, tail in sorted(found, key=lambda pair: -pair[0]) if rise > _LEAST_NARROWING)
 
 
-def _lacking(run: Run, rows: Array, visited: Evidence, tail: _Tail, earlier: list[_Tail]) -> float:
-    """The mass in the tail that is cut off the proposal's ratios, less what the draws supply; over the evidence."""
+def _lacking(run: Run, rows: Array, visited: Evidence, tail: _Tail, earlier: list[_Tail]) -> tuple[float, float]:
+    """The tail's mass that the bridge lacks, over the evidence; and the last slab's part, if more may lie beyond."""
 
     def cut_off(x: Array) -> float:
         is_ours = np.all([tail.depth(x) >= tail.start, *(one.depth(x) < one.start for one in earlier)], axis=0)
         return float((is_ours * run.share_cut_off(x, visited.log_evidence)).mean())
 
-    total = 0.0
+    total = last = 0.0
     for log_mass, particles in _slabs(run.target, rows, tail, run.rng):
         mass = float(np.exp(min(log_mass - visited.log_evidence, 30)))
-        total += mass * cut_off(particles)
+        last = mass * cut_off(particles)
+        total += last
         if mass < _LIGHT_SLAB * visited.se:
+            last = 0.0
             break
-    return total - cut_off(run.held_out_points)
+    # The proposal's side counts none of that, but the draws supply some.
+    return max(0.0, total - cut_off(run.held_out_points)), last
 
 
 def _slabs(target: Target, rows: Array, tail: _Tail, rng: np.random.Generator) -> Iterator[tuple[float, Array]]:

@@ -177,7 +177,7 @@ def _compare(density: Density, points: Array, unreached: Array, rng: np.random.G
             values[last] = _outside(listed[rng.integers(len(listed))], values[last], rng)
             claimed[last] = -np.inf
     own = total([declared.untouched_terms[name] for name in density.terms])
-    verdict = judge(own, declared.given, declared.split(values), claimed, slack)
+    verdict = judge(own, declared.given, declared.split(values), claimed, slack, is_plain=not density.rewrites)
     if (row := verdict.difference) is not None:
         _refuse_if_undefined(declared, own, values[row])
         cause = f"ours is {claimed[row]:.8g} at a point where PyMC's is {verdict.values[row]:.8g}"

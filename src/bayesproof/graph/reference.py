@@ -39,9 +39,17 @@ class Verdict:
 
 
 def judge(
-    output: Variable, given: Values, rows: Mapping[Variable, Array], claimed: Array, slack: Array | float = 0.0
+    output: Variable,
+    given: Values,
+    rows: Mapping[Variable, Array],
+    claimed: Array,
+    slack: Array | float = 0.0,
+    is_plain: bool = False,
 ) -> Verdict:
-    """Compare `claimed` log densities, good to `slack`, with the model's `output` at rows of its inputs."""
+    """Compare `claimed` log densities, good to `slack`, with the model's `output` at rows of its inputs.
+
+    A density that `is_plain` has no rewrite of ours, so where there is no mass it differs only by PyTensor's own.
+    """
     values = values_or_nan(output, given, rows) if rows else np.full(len(claimed), Evaluation(given)[output])
     top = np.max(values, where=np.isfinite(values), initial=-np.inf)
     size = sum(np.size(array[0]) for array in rows.values())
@@ -54,7 +62,7 @@ def judge(
     has_mass = heights > top - _NO_MASS - size
     for row in np.flatnonzero(~confirmed & (np.isfinite(values) | np.isfinite(claimed))):
         # PyMC's compiler may simplify an undefined step away, as ours does.
-        if not values[row] < np.inf and not has_mass[row]:
+        if (is_plain or not values[row] < np.inf) and not has_mass[row]:
             continue
         try:
             found = doubt(output, given, {v: array[row, ...] for v, array in rows.items()})
