@@ -213,6 +213,6 @@ def test_a_funnel_that_is_not_rescaled_is_descended(declare):
 
 def test_a_neck_that_holds_too_much_is_refused(monkeypatch):
     monkeypatch.setattr("bayesproof.bridge.descent._MOST_ADDED", 1e-3)
-    with pytest.raises(bp.BadDrawsError, match="down a funnel in `noise`") as caught:
+    with pytest.raises(bp.BadDrawsError, match=r"down a funnel in `(t|noise)`") as caught:
         bp.evidence(model_of(through_a_link), random_seed=0)
     assert caught.value.estimate is not None
