@@ -216,3 +216,20 @@ def test_a_neck_that_holds_too_much_is_refused(monkeypatch):
     with pytest.raises(bp.BadDrawsError, match=r"down a funnel in `(t|noise)`") as caught:
         bp.evidence(model_of(through_a_link), random_seed=0)
     assert caught.value.estimate is not None
+
+
+@pytest.mark.parametrize(
+    ("prior", "quantile"),
+    [
+        (lambda: pm.Gamma("t", 0.05, 0.05), stats.gamma(0.05, scale=20).ppf),
+        (lambda: pm.LogNormal("t", 0, 10), stats.lognorm(10).ppf),
+    ],
+)
+def test_a_scale_that_is_mostly_below_the_rounding_of_the_effects(prior, quantile):
+    model = model_of(lambda: pm.Normal("y", pm.Normal("a", pm.Normal("mu"), prior(), shape=4), 2, observed=DATA))
+
+    def fit(share):
+        return stats.multivariate_normal.pdf(DATA, cov=1 + (4 + quantile(share) ** 2) * np.eye(4))
+
+    truth = np.log(integrate.quad(fit, 0, 1, points=[0.5, 0.6, 0.9, 0.96, 0.98], epsabs=0)[0])
+    assert_evidence(bp.evidence(model, random_seed=0), truth, max_se=0.005)

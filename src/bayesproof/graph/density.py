@@ -270,7 +270,11 @@ class Density:
 
     def starts(self, rng: np.random.Generator, count: int = 64) -> Array:
         """Points scattered about the initial one, at which the density and its gradient are finite."""
-        centre = self.start
+        # PyMC starts at the prior's mean, which for a vague LogNormal is 1e20 times its median.
+        low, median, high = np.quantile(self.prior_rows, [0, 0.5, 1], axis=0, method="nearest")
+        inside = np.where((self.start < low) | (self.start > high), median, self.start)
+        heights = self.compiled(np.array([self.start, inside]))[0]
+        centre = inside if heights[1] > heights[0] + _LOW else self.start
         for width in (1.0, 0.1, 3.0, 1e-3, 10.0, 1e-6, 1e-9):
             points = centre + width * rng.uniform(-1, 1, (count, centre.size))
             values, gradients = self.compiled(points)

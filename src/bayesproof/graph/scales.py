@@ -13,7 +13,7 @@ from math import prod
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Variable, equal_computations
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.subtensor import AdvancedSubtensor
@@ -284,11 +284,12 @@ def _in_units(density: Density, effects: list[_Effect]) -> Density:
     current = {f.value: value for f, value in zip(density.free, density.values, strict=True) if value is not f.value}
     new = {effect.free.value: effect.free.value.type() for effect in effects}
     old: dict[Variable, Variable] = {}
-    standardised, log_jacobian = [], pt.zeros(())
+    standardised, deviations, log_jacobian = [], {}, pt.zeros(())
     for effect in effects:
         value, chosen = effect.free.value, declared.new_input(effect.chosen)
         centre, width = substitute([effect.centre, effect.width], current)
         saturation = declared.new_input(effect.saturation * np.ones(effect.free.value_shape))
+        (exact_centre,) = substitute([centre], old)
         centre = pt.switch(chosen, centre, 0.0)
         width = pt.switch(chosen, width / pt.sqrt(1 + (saturation * width) ** 2), 1.0)
         standardised.append((value - centre) / width)
@@ -297,6 +298,7 @@ def _in_units(density: Density, effects: list[_Effect]) -> Density:
         (first,) = substitute([centre + width * new[value]], {value: new[value]})
         old[value] = substitute([centre], {value: first})[0] + width * new[value]
         log_jacobian += pt.log(width).sum()
+        deviations[old[value]] = exact_centre, chosen, width * new[value]
 
     def inverse(values: Array) -> Array:
         result, arrays = values.copy(), evaluate_rows(standardised, declared.given, density.split(values))
@@ -305,4 +307,16 @@ def _in_units(density: Density, effects: list[_Effect]) -> Density:
         return result
 
     note = f"Coordinates in units of their scales were used for {listed(effect.free for effect in effects)}."
-    return density.changed(new, old, log_jacobian, inverse, note)
+    changed = density.changed(new, old, log_jacobian, inverse, note)
+    return replace(changed, output=_with_deviations(changed.output, deviations))
+
+
+def _with_deviations(output: Variable, deviations: dict[Variable, tuple[Variable, Variable, Variable]]) -> Variable:
+    """Where the density takes its centre from an effect, give the deviation itself, which the sum rounds away."""
+    found = {}
+    for node in toposort([output]):
+        if scalar_op(node.outputs[0]) is ps.Sub and node.inputs[0] in deviations:
+            centre, chosen, deviation = deviations[node.inputs[0]]
+            if equal_computations([node.inputs[1]], [centre]):
+                found[node.outputs[0]] = pt.switch(chosen, deviation, node.clone().outputs[0])
+    return substitute([output], found)[0]
