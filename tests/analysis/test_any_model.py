@@ -237,6 +237,7 @@ def test_way_of_building(build, method):
     assert_evidence(bp.evidence(build(), method=method, random_seed=0), BASIC_LOG_EVIDENCE)
 
 
+@pytest.mark.slow
 def test_bambi():
     bambi = pytest.importorskip("bambi")
     data = pd.DataFrame({"x": [1.0, 2, 3, 5, 8, 9], "g": list("aabbcc"), "y": [0.4, 1.1, 1.2, 2.9, 3.8, 5.1]})

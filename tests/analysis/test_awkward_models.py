@@ -83,6 +83,7 @@ def test_counts_and_sequence_are_not_compared():
 
 
 @pytest.mark.parametrize("n", [2, 4])
+@pytest.mark.slow
 def test_lkj_priors_are_normalised(n):
     for declare in (
         lambda: pm.LKJCorr("c", n=n, eta=2),

@@ -32,6 +32,7 @@ def one_cluster(y):
     return special.logsumexp([joint(tau) for tau in np.exp(logs)]) + np.log(logs[1] - logs[0])
 
 
+@pytest.mark.slow
 def test_a_mixture_with_sparse_priors_counts_both_labellings():
     # The clusters are so far apart that only two allocations have any mass.
     truth = np.log(2) + special.betaln(150.5, 30.5) - special.betaln(0.5, 0.5) + sum(map(one_cluster, CLUSTERS))

@@ -19,6 +19,7 @@ def test_log_evidence(case, name):
 
 @needs_reference
 @pytest.mark.parametrize("case", [c for c in CASES if c["improper_prior"]], ids=lambda case: case["id"])
+@pytest.mark.slow
 def test_bayes_factors_under_a_shared_improper_prior(case):
     models = {name: literature.build(case, name) for name in case["models"]}
     comparison = bp.compare(models, shared_improper=literature.SHARED_IMPROPER[case["id"]], random_seed=0)

@@ -39,6 +39,7 @@ def test_too_many_modes_are_refused():
         bp.evidence(model, idata, random_seed=0)
 
 
+@pytest.mark.slow
 def test_a_mixture_that_can_collapse_onto_ties_is_refused():
     rng = np.random.default_rng(0)
     y = np.round(np.append(rng.normal(0, 1, 30), rng.normal(6, 1, 30)))
@@ -90,6 +91,7 @@ def test_a_wanted_error_is_met_over_all_modes():
     assert_evidence(bp.evidence(model, idata, target_se=3e-6, random_seed=0), truth, max_se=3e-6, truth_error=1e-9)
 
 
+@pytest.mark.slow
 def test_verify_fails_draws_that_lack_a_mode_and_says_so():
     model, idata, _ = multimodal.in_one_mode(multimodal.beside_a_hierarchy, seed=0)
     report = bp.verify(model, idata=idata, random_seed=0)

@@ -330,6 +330,7 @@ def test_is_recognised_in_pymc(case):
     CASES[2:4] + CASES[8:10] + CASES[12:13] + CASES[14:15] + CASES[17:],
     ids=lambda case: type(case.prior).__name__,
 )
+@pytest.mark.slow
 def test_sampling_agrees_for_the_families_beyond_the_lectures(case):
     bp.verify(model_of(lambda: case.declare(case.data)), false_alarm_rate=1e-4, random_seed=0).assert_ok()
 

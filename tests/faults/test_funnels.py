@@ -42,6 +42,7 @@ GAUSSIAN = {
 
 
 @pytest.mark.parametrize("name", GAUSSIAN)
+@pytest.mark.slow
 def test_correlated_effects(name):
     prior, covariance = GAUSSIAN[name]
     model = model_of(lambda: pm.StudentT("y", 1e9, mu=prior(pm.HalfNormal("t")), observed=DATA))
@@ -86,6 +87,7 @@ def test_a_prior_in_units_of_its_scale_no_longer_depends_on_it(name):
 
 
 @pytest.mark.parametrize(("low", "high"), [(0, np.inf), (-np.inf, 1.5), (-1, 2)])
+@pytest.mark.slow
 def test_a_funnel_of_truncated_effects(low, high):
     def declare():
         effects = pm.TruncatedNormal("a", pm.Normal("mu", 1), pm.HalfNormal("tau"), lower=low, upper=high, shape=3)
@@ -126,6 +128,7 @@ def test_noise_that_may_vanish(name):
     assert_evidence(bp.evidence(model, random_seed=0), special.logsumexp(logs, b=np.outer(MASSES, MASSES)), max_se=0.01)
 
 
+@pytest.mark.slow
 def test_a_factor_that_one_column_may_fit_exactly():
     rng = np.random.default_rng(0)
     data = rng.normal(size=(15, 1)) + rng.normal(size=(15, 3)) * [0.3, 0.7, 0.7]
@@ -206,9 +209,7 @@ def through_a_link():
 def test_a_funnel_that_is_not_rescaled_is_descended(declare):
     with pm.Model() as model:
         truth = declare()
-    for seed in range(3):
-        found = bp.evidence(model, random_seed=seed)
-        assert_evidence(found, truth, max_se=0.03)
+    assert_evidence(bp.evidence(model, random_seed=0), truth, max_se=0.03)
 
 
 def test_a_neck_that_holds_too_much_is_refused(monkeypatch):

@@ -18,9 +18,9 @@ from bayesproof.graph.scales import non_centred
 from bayesproof.graph.variables import Free, listed
 from bayesproof.inputs import Array
 
-#: Doublings up to 10³⁰. Wider steps would pass over the plain of a variable that is itself a log.
-_LOG_FACTORS = np.log(2) * np.arange(1, 101)
-#: A power law is straight, to within these nats, over this many doublings. Rounding error makes no straight line.
+#: Doublings, as wider steps would pass over the plain of a variable that is itself a log; then hundredfold, to 10³⁰.
+_LOG_FACTORS = np.cumsum(np.log([2] * 20 + [100] * 12))
+#: A power law's exponent is steady to within this, over this many factors. Rounding error makes no straight line.
 _STRAIGHT, _RUN = 0.005, 4
 #: Of a variable's elements that are scaled alone, and of variables whose every subset is scaled together.
 _MOST_ELEMENTS, _MOST_TOGETHER = 20, 4
@@ -94,7 +94,7 @@ def _endless_ray(density: Density, rays: list[_Ray], base: Array) -> _Ray | None
         return points, heights + logs[..., ~is_log].sum(-1)
 
     # Most rays are seen to fall at their far end, which spares the rest of the way.
-    is_falling = (np.diff(trace(rays, _LOG_FACTORS[-2 * _RUN :])[1]) < -_STRAIGHT).all(1)
+    is_falling = (np.diff(trace(rays, _LOG_FACTORS[-_RUN - 2 :])[1]) < -_STRAIGHT).all(1)
     for ray in compress(rays, ~is_falling):
         (along,), (log_masses,) = trace([ray], _LOG_FACTORS)
         beyond = _past_the_last_plain(log_masses)
@@ -113,6 +113,6 @@ def _endless_ray(density: Density, rays: list[_Ray], base: Array) -> _Ray | None
 
 def _past_the_last_plain(log_masses: Array) -> int | None:
     """Where the last power law ends, if it is level or rises."""
-    slopes = np.diff(np.lib.stride_tricks.sliding_window_view(log_masses, _RUN), axis=1)
+    slopes = np.lib.stride_tricks.sliding_window_view(np.diff(log_masses) / np.diff(_LOG_FACTORS), _RUN - 1)
     straight = np.flatnonzero(np.ptp(slopes, axis=1) < _STRAIGHT)
     return int(straight[-1]) + _RUN if len(straight) and slopes[straight[-1], -1] > -_STRAIGHT else None
