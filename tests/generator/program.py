@@ -197,7 +197,8 @@ def _custom(part, form, options):
     if form == "dist":
         function = f"dist=lambda {names}, size: pm.{part.family}.dist({inner}, size=size)"
     elif form == "logp":
-        function = f"logp=lambda value, {names}: pm.logp(pm.{part.family}.dist({inner}), value)"
+        # Some families take their size from their parameters, and PyMC then cannot broadcast them to the value.
+        function = f"logp=lambda value, {names}: pm.logp(pm.{part.family}.dist({inner}, size=value.shape), value)"
     else:
         function = f"logp=lambda value, {names}: {_CUSTOM_DENSITIES[part.family]}"
     return ", ".join(filter(None, [*part.arguments.values(), function, keywords(options)]))
