@@ -353,3 +353,9 @@ def test_a_wall_does_not_swell_the_error_of_a_count():
     posterior = stats.norm(0.8 * 2 / 3, (2 / 3) ** 0.5)
     truth = stats.norm.logpdf(0.8, 0, 3**0.5) + posterior.logsf(1) - stats.norm.logsf(1, 0, 2**0.5)
     assert_evidence(evidence(model_of(declare), "b - a > 1", potentials={"order": "prior"}), truth, max_se=0.04)
+
+
+@pytest.mark.parametrize("width", [1e-9, 1e-12, 1e-15])
+def test_a_narrow_interval_tends_to_its_point(width):
+    model = model_of(lambda: pm.Normal("y", pm.Normal("mu"), observed=Y))
+    assert_evidence(evidence(model, f"1 < mu < {1 + width!r}"), stats.norm.logpdf(Y, 1).sum())

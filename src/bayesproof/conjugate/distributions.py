@@ -136,9 +136,16 @@ def mixture(weights: Array, components: Sequence[Any]) -> Any:
 
 
 def interval_mass(distribution: Any, low: Any, high: Any) -> Array:
-    """From whichever tail is nearer, so that a far interval keeps its digits."""
-    from_above = distribution.sf(low) - distribution.sf(high)
-    return np.where(distribution.sf(low) < 0.5, from_above, distribution.cdf(high) - distribution.cdf(low))[()]
+    """From whichever tail is nearer, so that a far interval keeps its digits; or from the density, if it is narrow."""
+    above = distribution.sf(low)
+    mass = np.where(above < 0.5, above - distribution.sf(high), distribution.cdf(high) - distribution.cdf(low))
+    is_lost = mass < 1e-6 * np.minimum(above, 1 - above)
+    if not is_lost.any():
+        return mass[()]
+    with np.errstate(invalid="ignore"):
+        first, middle, last = (distribution.pdf(x) for x in (low, (low + high) / 2, high))
+        is_straight = np.abs(first + last - 2 * middle) < 1e-9 * middle
+        return np.where(is_lost & is_straight, middle * (high - low), mass)[()]
 
 
 def truncated(base: Any, low: float, high: float) -> Any:
