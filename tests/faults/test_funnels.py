@@ -4,6 +4,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+from pytensor.compile.ops import wrap_py
 from scipy import integrate, special, stats
 
 import bayesproof as bp
@@ -198,9 +199,9 @@ def with_a_mixture_prior():
     return special.logsumexp(logs, b=np.outer(7 * WEIGHTS * stats.norm.pdf(7 * NODES), MASSES))
 
 
-def through_a_link():
+def through_a_link(link=pt.log):
     latent = pm.LogNormal("a", 0, pm.HalfNormal("t"), shape=4)
-    pm.Normal("y", pt.log(latent), pm.HalfNormal("noise"), observed=DATA)
+    pm.Normal("y", link(latent), pm.HalfNormal("noise"), observed=DATA)
     logs = stats.norm.logpdf(DATA, 0, np.hypot(SCALES[:, None], SCALES)[..., None]).sum(-1)
     return special.logsumexp(logs, b=np.outer(MASSES, MASSES))
 
@@ -210,6 +211,44 @@ def test_a_funnel_that_is_not_rescaled_is_descended(declare):
     with pm.Model() as model:
         truth = declare()
     assert_evidence(bp.evidence(model, random_seed=0), truth, max_se=0.03)
+
+
+def with_no_gradient():
+    return through_a_link(wrap_py(itypes=[pt.dvector], otypes=[pt.dvector])(lambda values: np.log(values)))
+
+
+def of_150_groups():
+    rng, spread = np.random.default_rng(2), 0.3 * pm.HalfNormal("t")
+    counts = rng.binomial(20, rng.beta(18, 27, 150))
+    pm.Binomial("y", 20, pm.Beta("p", 0.4 / spread**2, 0.6 / spread**2, shape=150), observed=counts)
+    scales, step = np.linspace(1e-3, 3, 3000, retstep=True)
+    sizes = (0.3 * scales[:, None]) ** -2
+    logs = stats.betabinom.logpmf(counts, 20, 0.4 * sizes, 0.6 * sizes).sum(-1)
+    return special.logsumexp(logs, b=step * stats.halfnorm.pdf(scales))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("declare", [with_no_gradient, of_150_groups])
+def test_neither_size_nor_a_black_box_hides_a_neck(declare):
+    with pm.Model() as model:
+        truth = declare()
+    assert_evidence(bp.evidence(model, random_seed=1), truth, max_se=0.1)
+
+
+def test_the_neck_of_a_mode_is_descended_when_another_was_missed():
+    with pm.Model() as model:
+        truth = by_mean_and_spread()
+        pm.NormalMixture("b", [0.5, 0.5], [0, 40], 1, initval=0)
+    evidence = bp.evidence(model, random_seed=0)
+    assert evidence.diagnostics["missed_mass"] == pytest.approx(0.5, abs=0.1)
+    assert evidence.diagnostics["funnel_mass"] > 0
+    assert_evidence(evidence, truth, max_se=0.05)
+
+
+def test_a_neck_that_cannot_be_weighed_is_refused(monkeypatch):
+    monkeypatch.setattr("bayesproof.bridge.descent.MAX_PARAMETERS", 3)
+    with pytest.raises(bp.BadDrawsError, match="An unknown part of the posterior lies down a funnel"):
+        bp.evidence(model_of(through_a_link), random_seed=0)
 
 
 def test_a_neck_that_holds_too_much_is_refused(monkeypatch):

@@ -9,14 +9,12 @@ import numpy as np
 
 from bayesproof.analysis.sampling import converge, prepared, sample_by_pymc, smoothed
 from bayesproof.bridge import estimator, quadrature
-from bayesproof.bridge.affine import Diagonal, fit_normal
 from bayesproof.bridge.checks import MissingMassError
 from bayesproof.bridge.descent import FunnelError
-from bayesproof.bridge.flow import Flow
 from bayesproof.bridge.modes import Far
 from bayesproof.bridge.partition import MissedModeError, bridge_all_modes
-from bayesproof.bridge.target import Sample, Target
-from bayesproof.bridge.tempering import temper
+from bayesproof.bridge.target import Target
+from bayesproof.bridge.tempering import covering, temper
 from bayesproof.display import progress
 from bayesproof.errors import (
     BadDrawsError,
@@ -32,6 +30,7 @@ from bayesproof.graph.certificate import certify, certify_at, mismatch, watched,
 from bayesproof.graph.density import Density
 from bayesproof.graph.draws import Trace
 from bayesproof.graph.faults import explain_impossible, invalid_terms
+from bayesproof.graph.interpret import Evaluation
 from bayesproof.graph.nuts import Settings
 from bayesproof.graph.overflow import refuse_if_cut_by_overflow
 from bayesproof.graph.probes import from_prior
@@ -104,7 +103,7 @@ def without_parameters(plain: Density) -> Integral:
         if not np.isfinite(value):
             raise explain_impossible(declared) or InputError(f"The model's log density is {value}.")
         certify(density, nothing)
-        error = cancellation(density.stable_output, declared.given)
+        error = cancellation(density.stable_output, Evaluation(declared.given))
         evidence = Evidence(value, error * (error > EXACT), "exact", notes=density.changes)
         estimator.refuse_if_rounded(error, evidence)
         return Integral(evidence, declared.start[None])
@@ -232,9 +231,7 @@ def _tempered(draws: Draws, rng: np.random.Generator, from_the_prior: bool, sett
         wide = _scattered(draws.folded.density, rng, len(rows))
         wide = draws.folded.fold(np.where(np.isfinite(wide), wide, rows))
         rows = np.vstack([rows, wide.clip(*np.quantile(wide, [0.05, 0.95], axis=0))])
-    cover = fit_normal(Sample.unevaluated(rows))
-    d = rows.shape[1]
-    flow = Flow((*cover.layers, Diagonal(np.zeros(d), np.full(d, 1 + min(0.5, 2 / np.sqrt(d))))))
+    flow = covering(rows, 1 + min(0.5, 2 / np.sqrt(rows.shape[1])))
     points = temper(
         draws.folded.target, flow, runs=1, particles=settings.chains * settings.draws, moves=12, rng=rng
     ).draws[0]

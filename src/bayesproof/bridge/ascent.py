@@ -12,6 +12,8 @@ type Surface = Callable[[Array], tuple[Array, Array | None]]
 
 _MEMORY = 5
 _LEAST_GAIN = 1e-5
+#: In standard deviations. It is wide, as the density of a count is a staircase.
+_DIFFERENCE_STEP = 0.2
 _VALLEY_DEPTH, _SPIKE_HEIGHT = 0.5, 2.0
 
 
@@ -54,6 +56,15 @@ def climb(
         if is_done:
             going &= ~is_done(x, height)
     return ends, end_heights
+
+
+def differenced(surface: Surface, points: Array, spreads: Array) -> tuple[Array, Array]:
+    """Heights and slopes of a surface that has no gradient, and about these standard deviations."""
+    steps = np.diag(_DIFFERENCE_STEP * spreads)
+    around = points[:, None] + np.vstack([np.zeros(len(spreads)), steps, -steps])
+    heights = surface(around.reshape(-1, len(spreads)))[0].reshape(len(points), -1)
+    up, down = np.split(np.where(np.isfinite(heights[:, 1:]), heights[:, 1:], heights[:, :1]), 2, axis=1)
+    return heights[:, 0], (up - down) / (2 * np.diag(steps))
 
 
 def _norm(rows: Array) -> Array:

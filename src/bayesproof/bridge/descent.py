@@ -6,20 +6,21 @@ across a funnel is nearly normal. Each is weighed by tempering, from a normal th
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 
 import numpy as np
 
-from bayesproof.bridge.affine import Diagonal, fit_normal
+from bayesproof.bridge.ascent import differenced
 from bayesproof.bridge.estimator import Run
-from bayesproof.bridge.flow import Flow
 from bayesproof.bridge.target import Sample, Target
-from bayesproof.bridge.tempering import temper
+from bayesproof.bridge.tempering import covering, temper
 from bayesproof.errors import BadDrawsError, UnreliableEstimateError
 from bayesproof.inputs import Array
 from bayesproof.results import Evidence
 
-MAX_PARAMETERS = 100
+#: Past this, tempering would take too long, so a neck is refused.
+MAX_PARAMETERS = 1000
 #: With a lighter tail of ratios than this, the proposal has followed any funnel that there is.
 _LEAST_PARETO_K = 0.2
 #: The descent begins at this quantile, from a fit to the draws beyond three times as much.
@@ -31,8 +32,8 @@ _MOST_TAILS, _MOST_SLABS, _PARTICLES, _MOVES = 2, 10, 1000, 3
 _THICKER = 1.15
 #: In standard errors of the bridge: a slab that is lighter ends the descent, and less mass in all is left out.
 _LIGHT_SLAB, _NEGLIGIBLE = 0.2, 0.5
-#: Of the mass that is added. Tempering tends to fall short in the deepest slabs.
-_RELATIVE_ERROR = 0.25
+#: Of the mass that is added. Tempering falls short in the deepest slabs, and past this many parameters by ever more.
+_RELATIVE_ERROR, _FEW = 0.25, 30
 #: A descent that stops short leaves this many times its last slab in doubt.
 _SLABS_LEFT = 3
 #: Shares of the whole: past the first the bridge is the smaller part, and past the second the end is not in sight.
@@ -54,30 +55,34 @@ class _Tail:
     def depth(self, x: Array) -> Array:
         return self.side * x[:, self.column]
 
+    def is_between(self, low: float, high: float, x: Array) -> Array:
+        return (low <= self.depth(x)) & (self.depth(x) < high)
+
 
 def with_necks(run: Run, rows: Array, visited: Evidence) -> Evidence:
     """The run's estimate from these draws, with any mass that it lacks in the tails where the posterior narrows."""
-    is_exposed = run.source is run.direct and visited.diagnostics["pareto_k"] > _LEAST_PARETO_K
-    if not is_exposed or not 1 < rows.shape[1] <= min(MAX_PARAMETERS, _START * len(rows)):
+    if rows.shape[1] == 1 or not visited.diagnostics["pareto_k"] > _LEAST_PARETO_K:
         return visited
     tails = list(islice(_narrowing_tails(run.target, rows), _MOST_TAILS))
     found = [_lacking(run, rows, visited, tail, tails[:k]) for k, tail in enumerate(tails)]
     lacking, unfinished = np.reshape(found, (-1, 2)).T
-    if lacking.sum() < _NEGLIGIBLE * visited.se:
+    if lacking.sum() + _SLABS_LEFT * unfinished.sum() < _NEGLIGIBLE * visited.se:
         return visited
     share = float(lacking.sum() / (1 + lacking.sum()))
-    name = run.target.names[tails[int(lacking.argmax())].column]
+    name = run.target.names[tails[int((lacking + unfinished).argmax())].column]
     if share > _MOST_ADDED or unfinished.sum() > _MOST_UNFINISHED:
+        amount = f"At least {share:.0%}" if share > _MOST_UNFINISHED else "An unknown part"
         raise FunnelError(
-            f"At least {share:.0%} of the posterior lies down a funnel in `{name}`, where the draws do not go. Write "
+            f"{amount} of the posterior lies down a funnel in `{name}`, where the draws do not go. Write "
             "the effects non-centred, as a scale times standard variables; or keep the scale's prior away from zero.",
             visited,
         )
     note = f"About {share:.1%} of the posterior lies down a funnel in `{name}`, where the draws are too few."
+    error = _RELATIVE_ERROR * max(1, rows.shape[1] / _FEW) * share + _SLABS_LEFT * unfinished.sum()
     return replace(
         visited,
         log_evidence=visited.log_evidence + float(np.log1p(lacking.sum())),
-        se=float(np.hypot(visited.se, _RELATIVE_ERROR * share + _SLABS_LEFT * unfinished.sum())),
+        se=float(np.hypot(visited.se, error)),
         diagnostics={**visited.diagnostics, "funnel_mass": share},
         notes=(*visited.notes, *[note] * (share > 0.001)),
     )
@@ -85,12 +90,16 @@ def with_necks(run: Run, rows: Array, visited: Evidence) -> Evidence:
 
 def _narrowing_tails(target: Target, rows: Array) -> Iterator[_Tail]:
     """Those in which the other coordinates' gradients are largest, in that order."""
-    draws = target.sample(rows[:: 1 + len(rows) // 4001])
+    draws = target.sample(rows[:: 1 + len(rows) // (4001 if rows.shape[1] < MAX_PARAMETERS else 1001)])
+    if draws.score is None:
+        few = draws.x[:: 1 + len(draws.x) // 1001]
+        draws = Sample(few, *differenced(target.evaluate, few, few.std(0)))
     if draws.score is None or not draws.is_finite:
         return
     squares = (draws.score * draws.x.std(0)) ** 2
     # A sum that leaves one column out, with no subtraction to lose the others.
-    others = np.log(squares @ (1 - np.eye(rows.shape[1])) + 1e-300)
+    padded = np.pad(squares, ((0, 0), (1, 1)))
+    others = np.log(padded.cumsum(1)[:, :-2] + padded[:, ::-1].cumsum(1)[:, -3::-1] + 1e-300)
     found = []
     for side in (-1, 1):
         starts = np.quantile(side * draws.x, 1 - _START, axis=0)
@@ -107,7 +116,8 @@ def _lacking(run: Run, rows: Array, visited: Evidence, tail: _Tail, earlier: lis
         is_ours = np.all([tail.depth(x) >= tail.start, *(one.depth(x) < one.start for one in earlier)], axis=0)
         return float((is_ours * run.share_cut_off(x, visited.log_evidence)).mean())
 
-    total = last = 0.0
+    # Until a slab has been weighed, the whole tail is in doubt.
+    total, last = 0.0, _START
     for log_mass, particles in _slabs(run.target, rows, tail, run.rng):
         mass = float(np.exp(min(log_mass - visited.log_evidence, 30)))
         last = mass * cut_off(particles)
@@ -123,26 +133,18 @@ def _slabs(target: Target, rows: Array, tail: _Tail, rng: np.random.Generator) -
     """The log mass of each slab in turn, and draws of it."""
     low, thickness, d = tail.start, float(tail.depth(rows).std()), rows.shape[1]
     particles = rows[tail.depth(rows) >= np.quantile(tail.depth(rows), 1 - 3 * _START)]
-    for _ in range(_MOST_SLABS):
+    for _ in range(_MOST_SLABS if d <= MAX_PARAMETERS else 0):
         particles[:, tail.column] = tail.side * rng.uniform(low, low + thickness, len(particles))
         if not np.ptp(particles, axis=0).all():
             return
-        cover = Flow((*fit_normal(Sample.unevaluated(particles)).layers, Diagonal(np.zeros(d), np.full(d, 1 + 1 / d))))
+        slab = target.within(partial(tail.is_between, low, low + thickness))
         try:
-            found = temper(_in_slab(target, tail, low, low + thickness), cover, 1, _PARTICLES, _MOVES, rng)
+            found = temper(slab, covering(particles, 1 + 1 / d), 1, _PARTICLES, _MOVES, rng)
         except UnreliableEstimateError:
             return
         particles = found.draws[0]
         # Far down, a high density may be rounding error.
-        if np.median(target.rounding_at(particles[:: _PARTICLES // 8])) > 0.1 + 100 * target.rounding:
+        if np.median(target.rounding_at(particles[:: _PARTICLES // 8])) > target.tolerated_rounding:
             return
         yield found.log_evidence, particles
         low, thickness = low + thickness, thickness * _THICKER
-
-
-def _in_slab(target: Target, tail: _Tail, low: float, high: float) -> Target:
-    def evaluate(x: Array) -> tuple[Array, Array | None]:
-        values, gradients = target.evaluate(x)
-        return np.where((low <= tail.depth(x)) & (tail.depth(x) < high), values, -np.inf), gradients
-
-    return replace(target, evaluate=evaluate)

@@ -80,12 +80,15 @@ class Direct:
 
     def at_draws(self, draws: Sample) -> Array:
         """As `at_pulled`, for the held-out draws. Call this before any `job`."""
-        self.largest_ratio = (draws.log_density - self._log_base(draws.x)[0]).max()
-        return self.at_pulled(draws)
+        log_base = self._log_base(draws.x)[0]
+        self.largest_ratio = (draws.log_density - log_base).max()
+        return self._bridged(draws, log_base)
 
     def at_pulled(self, draws: Sample) -> Array:
         """The log ratios that the bridge takes, for points that have been pulled through the flow."""
-        log_base = self._log_base(draws.x)[0]
+        return self._bridged(draws, self._log_base(draws.x)[0])
+
+    def _bridged(self, draws: Sample, log_base: Array) -> Array:
         return self._symmetrised(draws.x, draws.log_density, log_base)[0] - log_base
 
     def job(self, units: int) -> Callable[[], Batch]:

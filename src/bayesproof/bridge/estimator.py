@@ -241,7 +241,10 @@ class Run:
 
     def most_seen(self, log_evidence: float) -> float:
         """Past this, log ratios are too large for the proposal's side to count, and larger than any of the draws'."""
-        return max(log_evidence + np.log(self.tally.points / self.effective_draws), self.direct.largest_ratio)
+        return max(self._log_cap(log_evidence), self.direct.largest_ratio)
+
+    def _log_cap(self, log_evidence: float) -> float:
+        return log_evidence + np.log(self.tally.points / self.effective_draws)
 
     @property
     def held_out_points(self) -> Array:
@@ -251,9 +254,8 @@ class Run:
     def share_cut_off(self, x: Array, log_evidence: float) -> Array:
         """Of the mass at each point, how much the proposal's side leaves for the draws to supply."""
         log_ratios = self.direct.at_pulled(self.flow.pull(self.target.sample(x).without_score()))
-        log_cap = log_evidence + np.log(self.tally.points / self.effective_draws)
         # A point that the flow cannot reach has no ratio.
-        return np.nan_to_num(1 - solver.softly_capped(log_cap - log_ratios, solver.SHARP), nan=1)
+        return np.nan_to_num(1 - solver.softly_capped(self._log_cap(log_evidence) - log_ratios, solver.SHARP), nan=1)
 
     def unseen_points(self, log_evidence: float) -> Array:
         """A few proposal points, if any, that fell on mass which neither side counts."""

@@ -31,8 +31,6 @@ _OVERLOOKED = 5
 _KINK = 4
 #: The log of the largest ratio, over the evidence, that even a short bridge counts.
 _SEEN_IN_A_CELL = 3
-_DIFFERENCE_STEP = 0.2
-_MAX_ROUNDING = 0.1
 #: Where there is one missed mode there may be many, so a thorough search has this many times the starts and peaks.
 _THOROUGH = 10
 
@@ -189,11 +187,7 @@ class Search:
         if self._has_gradient:
             sample = self.home.normal.evaluate(self.target, z, with_score=True)
             return sample.log_density, sample.score
-        # Wide steps, as the density of a count is a staircase.
-        steps = _DIFFERENCE_STEP * np.vstack([np.zeros(self.d), np.eye(self.d), -np.eye(self.d)])
-        heights = self._heights((z[:, None] + steps).reshape(-1, self.d))[0].reshape(len(z), -1)
-        up, down = np.split(np.where(np.isfinite(heights[:, 1:]), heights[:, 1:], heights[:, :1]), 2, axis=1)
-        return heights[:, 0], (up - down) / (2 * _DIFFERENCE_STEP)
+        return ascent.differenced(self._heights, z, np.ones(self.d))
 
     def _starts(self, count: int) -> Array:
         """Known points with one, a few or all of their coordinates replaced."""
@@ -230,7 +224,7 @@ class Search:
 
     def _measure(self, peak: Array) -> Mode | None:
         x, own = self.home.normal.push(np.array([peak, self._peaks[0]]))[0]
-        if self.target.rounding_at(x[None])[0] > _MAX_ROUNDING + 100 * self.target.rounding:
+        if self.target.rounding_at(x[None])[0] > self.target.tolerated_rounding:
             return None
         # In many dimensions the other mode is best described by the first, as most coordinates are alike in both.
         shift = np.where(np.abs(self.home.normal.layers[0].invert(own)) < 4, x - own, 0)

@@ -56,7 +56,7 @@ def bridge_all_modes(target: Target, draws: Array, far: Far, options: Options, r
             budget = _SEARCH_SHARE * run.whole_budget / options.effort
             is_searched = search.climb_cost < _MOST_SEARCH_SHARES * budget
             if is_searched and _finds_mass(search, visited, budget):
-                return _with_missed_modes(search, draws, visited, options, refusal)
+                return _with_missed_modes(run, search, draws, visited, options, refusal)
             if search.climb_cost > budget:
                 extent = "Only a brief" if is_searched else "No"
                 note = f"{extent} search for other modes was made, as each climb is dear. A gradient makes it cheaper."
@@ -112,12 +112,8 @@ def _border_doubt(margin: Array) -> float:
 
 
 def _in_cell(target: Target, own: Mode, others: list[Mode]) -> Target:
-    def evaluate(x: Array) -> tuple[Array, Array | None]:
-        values, gradients = target.evaluate(x)
-        return np.where(_margin(own, others, x) > 0, values, -np.inf), gradients
-
-    cost = target.cost + (1 + len(others)) * (own.flow.cost + 4 * len(target.names) + 20)
-    return replace(target, evaluate=evaluate, cost=cost)
+    cost = (1 + len(others)) * (own.flow.cost + 4 * len(target.names) + 20)
+    return target.within(lambda x: _margin(own, others, x) > 0, cost)
 
 
 @dataclass(frozen=True)
@@ -142,7 +138,8 @@ class _Sampled:
             raise UnreliableEstimateError("The modes run into each other.")
         # The few draws over the border give way to the next that is not.
         kept = rows[inside[np.searchsorted(inside, np.arange(len(rows))).clip(max=len(inside) - 1)]]
-        part = Run(_in_cell(target, self.mode, others), kept.reshape(self.draws.shape), options, rng).finish()
+        run = Run(_in_cell(target, self.mode, others), kept.reshape(self.draws.shape), options, rng)
+        part = with_necks(run, kept, run.finish())
         return replace(part, se=float(np.hypot(part.se, max(self.doubt, _border_doubt(margin)))))
 
 
@@ -217,12 +214,15 @@ def _integrate(
 
 
 def _with_missed_modes(
-    search: Search, draws: Array, visited: Evidence, options: Options, refusal: BadDrawsError | None
+    run: Run, search: Search, draws: Array, visited: Evidence, options: Options, refusal: BadDrawsError | None
 ) -> Evidence:
     sampled, rough = _sample_modes(search, draws, visited)
-    if refusal and len(sampled) == 1:
+    if len(sampled) > 1:
+        cells = list(_integrate(search, sampled, visited, options))
+    elif refusal:
         raise refusal
-    cells = list(_integrate(search, sampled, visited, options)) if len(sampled) > 1 else [visited]
+    else:
+        cells = [with_necks(run, draws.reshape(-1, search.d), visited)]
     parts = [cell for cell in cells if cell is not None]
     rough += [one.log_mass for one, cell in zip(sampled, cells, strict=True) if cell is None]
     log_masses = [*(part.log_evidence for part in parts), *rough]
@@ -237,5 +237,5 @@ def _with_missed_modes(
         f"`{search.distinction()}`. The evidence counts it, but the draws do not represent it."
     )
     heaviest = max(parts, key=lambda part: part.log_evidence)
-    notes = (note,) if missed > NOTABLE else ()
+    notes = (*heaviest.notes, *[note] * (missed > NOTABLE))
     return Evidence(float(total), se, "bridge", {**heaviest.diagnostics, "missed_mass": missed}, notes)

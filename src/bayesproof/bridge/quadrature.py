@@ -28,7 +28,6 @@ _GRID_SIZES = {
 _MAX_SE = 0.02
 #: Past this many widths from the centre, a node's height may be rounding error. So many of the heaviest are tried.
 _FAR, _FAR_NODES = 8, 2000
-_MAX_ROUNDING = 0.1
 _ROUNDING_NODES = 64
 
 
@@ -106,7 +105,7 @@ def _modes(target: Target, starts: Array) -> Array:
         key=lambda r: r.fun,
     )
     # Where terms cancel, rounding makes peaks of its own.
-    is_real = target.rounding_at(np.array([result.x for result in found])) < _MAX_ROUNDING + 100 * target.rounding
+    is_real = target.rounding_at(np.array([result.x for result in found])) < target.tolerated_rounding
     found = list(compress(found, is_real)) or found
     modes = [found[0].x]
     for result in found[1:]:
@@ -155,7 +154,7 @@ def _grid(target: Target, centre: Array, root: Array, size: int, modes: Array) -
     suspects = suspects[np.argsort(-log_mass.flat[suspects])[:_FAR_NODES]]
     if len(suspects):
         errors = target.rounding_at(nodes(suspects))
-        log_mass.flat[suspects] -= np.where(errors > _MAX_ROUNDING + 100 * target.rounding, errors, 0)
+        log_mass.flat[suspects] -= np.where(errors > target.tolerated_rounding, errors, 0)
     log_total = special.logsumexp(log_mass)
     weights = np.exp(log_mass - log_total)
     beside = ndimage.maximum_filter(weights, 3) * invalid if invalid.any() else np.zeros(1)

@@ -1,7 +1,7 @@
 """What the estimator knows of a posterior: a function on rows of points."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import call
 from typing import Self
 
@@ -36,8 +36,22 @@ class Target:
         """How much faster `run` is planned to be than one thread. The machine has no say, so that results repeat."""
         return 1.7 if self.thread_safe else 1.0
 
+    @property
+    def tolerated_rounding(self) -> float:
+        """Where `rounding_at` is larger, a high density may be rounding error."""
+        return 0.1 + 100 * self.rounding
+
     def sample(self, x: Array) -> "Sample":
         return Sample(x, *self.evaluate(x))
+
+    def within(self, holds: Callable[[Array], Array], cost: float = 0.0) -> Self:
+        """With no mass but where `holds` is true of a row, which takes `cost` to find out."""
+
+        def evaluate(x: Array) -> tuple[Array, Array | None]:
+            values, gradients = self.evaluate(x)
+            return np.where(holds(x), values, -np.inf), gradients
+
+        return replace(self, evaluate=evaluate, cost=self.cost + cost)
 
     @np.errstate(all="ignore")
     def rounding_at(self, x: Array) -> Array:

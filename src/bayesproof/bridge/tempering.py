@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize, special
 
+from bayesproof.bridge.affine import Diagonal, fit_normal
 from bayesproof.bridge.dynamics import Walkers
 from bayesproof.bridge.flow import Flow
-from bayesproof.bridge.target import Target
+from bayesproof.bridge.target import Sample, Target
 from bayesproof.errors import UnreliableEstimateError
 from bayesproof.inputs import Array
 
@@ -29,6 +30,12 @@ class Populations:
     @property
     def se(self) -> float:
         return float(np.exp(self.log_evidences - self.log_evidence).std(ddof=1) / np.sqrt(len(self.log_evidences)))
+
+
+def covering(rows: Array, widening: float) -> Flow:
+    """A normal to temper from: that of these points, with every standard deviation multiplied."""
+    d = rows.shape[1]
+    return Flow((*fit_normal(Sample.unevaluated(rows)).layers, Diagonal(np.zeros(d), np.full(d, widening))))
 
 
 def temper(target: Target, flow: Flow, runs: int, particles: int, moves: int, rng: np.random.Generator) -> Populations:

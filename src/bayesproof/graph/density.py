@@ -33,7 +33,7 @@ from bayesproof.graph.probes import from_prior, possible_point
 from bayesproof.graph.reduction import reduced_term
 from bayesproof.graph.reference import total
 from bayesproof.graph.rewrites import Rewrite
-from bayesproof.graph.rounding import UNIT, spread
+from bayesproof.graph.rounding import UNIT, cancellation, spread
 from bayesproof.graph.stable import stabilise
 from bayesproof.graph.structure import Structure
 from bayesproof.graph.variables import Free
@@ -289,12 +289,11 @@ class Density:
     def target(self, typical: Array) -> Target:
         """The density for the array code. Its cost and rounding are judged at one typical point."""
         state = Evaluation(self.declared.given | self.split(typical))
-        rounding = UNIT * float(state.magnitude(self.output))
+        rounding = cancellation(self.output, state)
         varying, cost = dependents([self.output], self.parameters), 80.0
         for node in toposort([self.output]):
             if node.outputs[0] in varying and node.outputs[0] in state.values:
                 cost += _FUSED * _cost(node, state)
-        rounding = rounding if np.isfinite(rounding) else 0.0
         return Target(self.compiled, self.names, cost, rounding, thread_safe=True, rounding_by_formula=self._rounding)
 
     def _rounding(self, rows: Array) -> Array:

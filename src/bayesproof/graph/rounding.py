@@ -43,9 +43,9 @@ class Doubt:
     is_extreme: bool
 
 
-def cancellation(graph: Variable, given: Values) -> float:
-    """The rounding error of a sum, from the sizes of its terms."""
-    error = UNIT * float(Evaluation(given).magnitude(graph))
+def cancellation(graph: Variable, at: Evaluation) -> float:
+    """The rounding error of a sum, from the sizes of its terms. One that has an infinite term is not rounded."""
+    error = UNIT * float(at.magnitude(graph))
     return error if np.isfinite(error) else 0.0
 
 

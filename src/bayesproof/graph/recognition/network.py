@@ -14,6 +14,7 @@ from bayesproof.conjugate.distributions import negated_log_gamma
 from bayesproof.conjugate.special import dirichlet_logpdf, gamma_logpdf, pair
 from bayesproof.errors import NotConjugateError
 from bayesproof.graph.declared import Declared
+from bayesproof.graph.interpret import Evaluation
 from bayesproof.graph.likelihoods import Form, standard_form, student_or_normal, total
 from bayesproof.graph.recognition import gaussian
 from bayesproof.graph.recognition.blocks import Block, improper_posterior
@@ -157,7 +158,7 @@ class Network:
                     f"`{parents[0].name}` that is known here."
                 )
             term = self.declared.natural_terms[name].sum()
-            if cancellation(term, self.declared.given) > EXACT:
+            if cancellation(term, Evaluation(self.declared.given)) > EXACT:
                 raise NotConjugateError(f"PyMC's density of `{name}` is the difference of huge terms, so is not exact.")
             self._log_terms.append(lambda _: float(self.declared.constant(term)))  # type: ignore[arg-type]
         elif form.gaussian:
