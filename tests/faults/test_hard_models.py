@@ -263,3 +263,16 @@ def test_a_parameter_in_physical_units(unit):
     model = model_of(lambda: pm.Normal("y", pm.Cauchy("b", unit, unit) / unit, 1, observed=Y))
     truth = log_quad(lambda b: stats.cauchy.pdf(b, 1) * stats.norm.pdf(Y, b).prod(), -9, 9)
     assert_evidence(bp.evidence(model, random_seed=0), truth)
+
+
+def test_lifetimes_that_are_known_only_to_an_interval():
+    lows = np.array([0.5, 1, 1, 2, 2, 3, 4, 6, 1, 2])
+    with pm.Model() as model:
+        lifetime = pm.Weibull.dist(pm.LogNormal("shape", 0, 1), pm.LogNormal("scale", 1, 1))
+        pm.Potential("seen", pm.math.logdiffexp(pm.logcdf(lifetime, lows + 1), pm.logcdf(lifetime, lows)))
+    logs, step = np.linspace(-5, 5, 1001, retstep=True)
+    grid = stats.weibull_min(np.exp(logs)[:, None, None], scale=np.exp(1 + logs)[:, None])
+    masses = step * stats.norm.pdf(logs)
+    with np.errstate(over="ignore"):
+        truth = np.log(masses @ (grid.sf(lows) - grid.sf(lows + 1)).prod(-1) @ masses)
+    assert_evidence(bp.evidence(model, potentials={"seen": "likelihood"}, random_seed=0), truth)

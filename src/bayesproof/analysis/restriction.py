@@ -18,12 +18,12 @@ from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
 from bayesproof.graph.distributions import prior_distribution
 from bayesproof.graph.editing import started_at
+from bayesproof.graph.effects import with_random_scales
 from bayesproof.graph.linear import Element, Linear, linear_forms, variables_in
 from bayesproof.graph.nuts import Settings
 from bayesproof.graph.probes import from_prior
 from bayesproof.graph.recognition import recognise
 from bayesproof.graph.regions import Inequality, Region, onto_region
-from bayesproof.graph.scales import with_random_scales
 from bayesproof.graph.statements import Margin
 from bayesproof.inputs import Array
 from bayesproof.results import Evidence
