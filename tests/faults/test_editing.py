@@ -247,3 +247,20 @@ def test_a_latent_process_is_not_carried_to_new_inputs():
 
     with pytest.raises(bp.InputError, match="`conditional`"):
         bp.predict(model_of(declare), at={"x": [[2], [1], [0]]})
+
+
+@pytest.mark.parametrize("summarised", [lambda x: x - x.mean(), lambda x: x / x.std(0), lambda x: x / x.max()])
+def test_new_predictors_are_not_centred_on_themselves(summarised):
+    with pm.Model() as model:
+        x = pm.Data("x", np.arange(10.0).reshape(5, 2))
+        pm.Normal("y", pm.Normal("b") * summarised(x)[:, 0], 1, observed=np.arange(5.0))
+    with pytest.raises(bp.InputError, match="summary of its rows"):
+        bp.predict(model, at={"x": [[20.0, 1], [22, 3]]}, random_seed=0)
+
+
+def test_a_sum_within_each_row_follows_new_predictors():
+    with pm.Model() as model:
+        x = pm.Data("x", np.arange(10.0).reshape(5, 2))
+        pm.Normal("y", pm.Normal("b") * x.sum(1), 1e-3, observed=2 * np.arange(1, 18, 4))
+    predicted = bp.predict(model, at={"x": [[20.0, 1], [22, 3]]}, random_seed=0)["y"]
+    assert predicted.mean(0) == pytest.approx([42, 50], 1e-3)

@@ -12,9 +12,11 @@ from pymc.distributions.shape_utils import change_dist_size
 from pymc.distributions.transforms import Chain, _default_transform
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.elemwise import CAReduce
 from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
 from pytensor.tensor.math import Dot
 from pytensor.tensor.random.op import RandomVariable
+from pytensor.xtensor.reduction import XReduce
 from pytensor.xtensor.shape import Transpose
 from pytensor.xtensor.type import XTensorType
 from pytensor.xtensor.vectorization import XRV
@@ -23,7 +25,7 @@ from bayesproof import inputs
 from bayesproof.errors import InputError
 from bayesproof.graph import bambi
 from bayesproof.graph.declared import Declared, resolve_model
-from bayesproof.graph.dims import with_dims_of
+from bayesproof.graph.dims import as_tensors, with_dims_of
 from bayesproof.graph.draft import Draft, Entry, as_tensor, twin
 from bayesproof.graph.interpret import evaluate, substitute, value_ancestors
 from bayesproof.graph.linear import Element, Linear, always_equal
@@ -122,6 +124,11 @@ def _refuse_if_ignored(model: pm.Model, key: str, data: Variable) -> None:
                 f"`at` changes `{key}`, on which the covariance of `{whitened[0].name}` depends, but its posterior is "
                 "for the old values. For a Gaussian process, use its `conditional`."
             )
+    if _is_summarised(model, data):
+        raise InputError(
+            f"`at` changes `{key}`, but the model uses its mean or another summary of its rows, and was fitted with "
+            "the old one. Compute that summary from the array, so that it is a fixed number in the model."
+        )
     for rv in model.observed_RVs:
         is_parent = any(uses(other.owner.inputs, rv) for other in model.observed_RVs)
         if is_parent and uses([model.rvs_to_values[rv]], data):
@@ -129,6 +136,21 @@ def _refuse_if_ignored(model: pm.Model, key: str, data: Variable) -> None:
                 f"`at` changes `{key}`, the data of `{rv.name}`, but `{rv.name}` is simulated and would not follow it. "
                 f"To condition on `{key}`, use it in place of `{rv.name}` in the other likelihoods."
             )
+
+
+def _is_summarised(model: pm.Model, data: Variable) -> bool:
+    """Whether a likelihood reduces over the rows of these data, with no parameter, as in `x - x.mean()`."""
+    for rv in model.observed_RVs:
+        rows = set(np.shape(evaluate(as_tensors([model.rvs_to_values[rv]]), {})[0])[:1]) - {1}
+        for step in value_ancestors(rv.owner.inputs, model.basic_RVs):
+            if not step.owner or not isinstance(step.owner.op, CAReduce | XReduce) or step.dtype == "bool":
+                continue
+            used = value_ancestors([step], model.basic_RVs)
+            if data in used and not any(is_random(v.owner) for v in ancestors([step])):
+                before, after = map(np.shape, evaluate(as_tensors([step.owner.inputs[0], step]), {}))
+                if rows.intersection(before).difference(after):
+                    return True
+    return False
 
 
 def _as_type(name: str, values: Array, dtype: str) -> Array:
