@@ -35,7 +35,7 @@ class NotConjugateError(BayesproofError):
 
 
 class ImproperPriorError(BayesproofError):
-    """A prior has infinite mass, so no evidence exists."""
+    """A prior or the posterior has infinite mass, so no evidence exists."""
 
 
 class UnsupportedModelError(BayesproofError):

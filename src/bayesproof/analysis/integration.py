@@ -7,6 +7,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from bayesproof.analysis.exact_fits import refuse_if_fitted_exactly
 from bayesproof.analysis.sampling import converge, prepared, sample_by_pymc, smoothed
 from bayesproof.bridge import estimator, quadrature
 from bayesproof.bridge.checks import MissingMassError
@@ -113,6 +114,7 @@ def without_parameters(plain: Density) -> Integral:
 
 def by_quadrature(plain: Density, target_se: float | None) -> tuple[Integral, Array]:
     """Also the posterior weight of each of the integral's `typical` rows."""
+    refuse_if_fitted_exactly(plain)
     return with_fallback(plain, partial(_on_a_grid, target_se=target_se))
 
 
@@ -145,6 +147,7 @@ def by_bridge(
 
     A density that is not the whole model cannot be handed to PyMC's samplers.
     """
+    refuse_if_fitted_exactly(plain)
     with progress("Integrating", options.progressbar):
         return with_fallback(plain, partial(_bridge, trace=trace, options=options, rng=rng, is_whole=is_whole))
 
@@ -274,6 +277,9 @@ def _weigh_modes(
         if is_missed and not isinstance(error, MismatchError):
             raise refusal from error
         raise
+    # A new search may not come upon a mode that the first one weighed.
+    if isinstance(refusal, MissedModeError) and not refusal.is_met_by(integral.evidence):
+        raise refusal
     note = "The chains did not give each mode its due, so the draws were made by tempering."
     return tempered, replace(integral, evidence=replace(integral.evidence, notes=(*integral.evidence.notes, note)))
 

@@ -45,8 +45,8 @@ def evaluate_draws(target: Target, draws: Array) -> Sample:
 
 def bad_draws(fault: str, estimate: Evidence | None, kind: type[BadDrawsError] = BadDrawsError) -> BadDrawsError:
     return kind(
-        f"The draws are not a sample of this posterior: {fault}. Check that they come from this model and "
-        "data; if they do, sample for longer or reparameterise.",
+        f"The draws are not a sample of this posterior: {fault}. If you passed them, check that they come from "
+        "this model and data. Otherwise sample for longer, or reparameterise.",
         estimate,
     )
 

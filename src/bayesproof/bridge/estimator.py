@@ -45,7 +45,7 @@ _LEAST_BRIDGING = 0.2
 # Where the budget gives no usable answer, accuracy is worth more than time.
 _USABLE_SE, _EXTRA_EFFORT = 0.05, 4
 _MIN_EFFECTIVE_TERMS = 25
-_MAX_SE = 0.3
+MAX_SE = 0.3
 _MAX_FITTED_DRAWS = 20_000
 _KEPT_STRONGEST = 4
 
@@ -83,7 +83,7 @@ def refuse_if_too_few(draws: Array) -> None:
 
 
 def refuse_if_rounded(error: float, evidence: Evidence) -> None:
-    if error > _MAX_SE:
+    if error > MAX_SE:
         raise UnreliableEstimateError(
             f"The log density has a rounding error of {error:.1g}, as its terms are huge and cancel. Keep parameters "
             "from being so large, by narrower priors or by writing the limiting model; or rescale the data.",
@@ -229,7 +229,7 @@ class Run:
         refuse_if_rounded(self.target.rounding, evidence)
         if self.fault:
             raise checks.bad_draws(self.fault, evidence)
-        if result.effective_terms < _MIN_EFFECTIVE_TERMS or not result.se < _MAX_SE:
+        if result.effective_terms < _MIN_EFFECTIVE_TERMS or not result.se < MAX_SE:
             raise UnreliableEstimateError(
                 f"The proposal hardly overlaps the posterior (overlap {result.overlap:.1g}), so the error cannot "
                 "be known. Use more draws, or a parameterisation in which the posterior is closer to normal.",

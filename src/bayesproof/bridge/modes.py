@@ -230,7 +230,7 @@ class Search:
         shift = np.where(np.abs(self.home.normal.layers[0].invert(own)) < 4, x - own, 0)
         moved = Flow((affine.Diagonal(shift, np.ones(self.d)), *self._proposal.layers))
         noise = self.rng.standard_normal((_WEIGHING_POINTS, self.d))
-        flows = Flow((*self.home.normal.layers, self._shape(peak))), moved
+        flows = Flow((*self.home.normal.layers, self._shape(peak))), moved, self._on_axes(x)
         log_masses, fits = np.array([self._weigh(flow, noise) for flow in flows]).T
         for index in np.flatnonzero(log_masses > self._log_evidence - _TRIFLING):
             # One lucky point in the tail of the draws' own mode can pass for another mode, but seldom twice.
@@ -265,6 +265,14 @@ class Search:
             return affine.Dense(centre, matrix, np.linalg.inv(matrix), float(np.linalg.slogdet(matrix)[1]))
         # At a wall or a kink there is no curvature. Coordinates that have hardly moved keep the draws' width.
         return affine.Diagonal(peak, scale)
+
+    def _on_axes(self, x: Array) -> Flow:
+        """In a funnel's neck the curvature misleads, and whitening mixes narrow coordinates with wide ones."""
+        scale = self._draws.std(0)
+        columns = np.argsort(-np.abs(self.home.normal.layers[0].invert(x)))[:_MAX_DENSE]
+        axes = (columns[:, None] == np.arange(self.d)) * scale
+        scale[columns] *= ascent.widths(self.target.evaluate, x, axes, 2.0 ** np.arange(-50, 1))
+        return Flow((affine.Diagonal(x, scale),))
 
     def _is_new(self, mode: Mode) -> bool:
         """Two climbs that stopped short on a curved ridge can lead to one peak."""

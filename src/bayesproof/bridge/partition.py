@@ -8,8 +8,9 @@ from scipy import special
 
 from bayesproof.bridge import checks
 from bayesproof.bridge.descent import with_necks
-from bayesproof.bridge.estimator import Options, Run
+from bayesproof.bridge.estimator import MAX_SE, Options, Run
 from bayesproof.bridge.modes import Extent, Far, Mode, Search
+from bayesproof.bridge.spill import Bridged, spilt_share
 from bayesproof.bridge.target import Target
 from bayesproof.bridge.tempering import temper
 from bayesproof.errors import BadDrawsError, UnreliableEstimateError
@@ -40,6 +41,12 @@ _UNMEASURED = "its mass could not be measured"
 
 class MissedModeError(BadDrawsError):
     """A mode was found and cannot be counted. Other draws would not change that."""
+
+    #: A log evidence that the modes found so far are sure to reach.
+    least = -np.inf
+
+    def is_met_by(self, evidence: Evidence) -> bool:
+        return bool(evidence.log_evidence + 5 * evidence.se > self.least)
 
 
 def bridge_all_modes(target: Target, draws: Array, far: Far, options: Options, rng: np.random.Generator) -> Evidence:
@@ -91,12 +98,15 @@ def _finds_mass(search: Search, visited: Evidence, budget: float) -> bool:
 
 
 def _refusal(search: Search, visited: Evidence, reason: str) -> MissedModeError:
-    return MissedModeError(
+    error = MissedModeError(
         f"No chain visited a mode of the posterior at other values of `{search.distinction()}`, and {reason}. "
         "Rule out the modes that you do not mean, with bounded or narrower priors. If this is a scale that "
         "can shrink onto tied data, the evidence may be infinite: give it an inverse Gamma prior.",
         visited,
     )
+    # A rough mass may be too high by a nat.
+    error.least = np.logaddexp(visited.log_evidence - 5 * visited.se, max(m.log_mass for m in search.modes) - 1)
+    return error
 
 
 def _margin(own: Mode, others: list[Mode], x: Array) -> Array:
@@ -130,7 +140,7 @@ class _Sampled:
     def mode(self) -> Mode:
         return Mode(self.extent.normal, self.log_mass)
 
-    def integrate(self, target: Target, others: list[Mode], options: Options, rng: np.random.Generator) -> Evidence:
+    def integrate(self, target: Target, others: list[Mode], options: Options, rng: np.random.Generator) -> Bridged:
         rows = self.draws.reshape(-1, self.draws.shape[-1])
         margin = _margin(self.mode, others, rows)
         inside = np.flatnonzero(margin > 0)
@@ -140,7 +150,7 @@ class _Sampled:
         kept = rows[inside[np.searchsorted(inside, np.arange(len(rows))).clip(max=len(inside) - 1)]]
         run = Run(_in_cell(target, self.mode, others), kept.reshape(self.draws.shape), options, rng)
         part = with_necks(run, kept, run.finish())
-        return replace(part, se=float(np.hypot(part.se, max(self.doubt, _border_doubt(margin)))))
+        return Bridged(replace(part, se=float(np.hypot(part.se, max(self.doubt, _border_doubt(margin))))), run)
 
 
 def _sample(search: Search, mode: Mode, others: list[Mode]) -> _Sampled | None:
@@ -193,7 +203,7 @@ def _sample_modes(search: Search, draws: Array, visited: Evidence) -> tuple[list
 
 def _integrate(
     search: Search, sampled: list[_Sampled], visited: Evidence, options: Options
-) -> Iterator[Evidence | None]:
+) -> Iterator[Bridged | None]:
     """Each cell's integral, or None where it is refused."""
     for one, share in zip(sampled, special.softmax([one.log_mass for one in sampled]), strict=True):
         others = [other.mode for other in sampled if other is not one]
@@ -210,7 +220,7 @@ def _integrate(
             yield None
         else:
             # Tempering measured a new cell too. If it found far more, it reached mass that the bridge did not.
-            yield part if one is sampled[0] or one.log_mass < part.log_evidence + 1 else None
+            yield part if one is sampled[0] or one.log_mass < part.evidence.log_evidence + 1 else None
 
 
 def _with_missed_modes(
@@ -222,16 +232,17 @@ def _with_missed_modes(
     elif refusal:
         raise refusal
     else:
-        cells = [with_necks(run, draws.reshape(-1, search.d), visited)]
-    parts = [cell for cell in cells if cell is not None]
+        cells = [Bridged(with_necks(run, draws.reshape(-1, search.d), visited), run)]
+    parts = [cell.evidence for cell in cells if cell is not None]
     rough += [one.log_mass for one, cell in zip(sampled, cells, strict=True) if cell is None]
     log_masses = [*(part.log_evidence for part in parts), *rough]
     total, (weights, doubts) = special.logsumexp(log_masses), np.split(special.softmax(log_masses), [len(parts)])
-    if doubts.sum() > MAX_DOUBT:
+    # A rough mass has an error of its own size, and so has what lies between the cells.
+    spilt = spilt_share(search.target, [one.mode for one in sampled], cells, total)
+    se = float(np.hypot(np.linalg.norm(weights * [part.se for part in parts]), doubts.sum() + spilt))
+    if doubts.sum() > MAX_DOUBT or not se < MAX_SE:
         raise _refusal(search, visited, _UNMEASURED)
-    # A rough mass has an error of its own size.
-    se = float(np.hypot(np.linalg.norm(weights * [part.se for part in parts]), doubts.sum()))
-    missed = float(-np.expm1(min(0, (cells[0] or visited).log_evidence - total)))
+    missed = float(-np.expm1(min(0, (cells[0].evidence if cells[0] else visited).log_evidence - total)))
     note = (
         f"No chain visited {100 * missed:.3g}% of the posterior, which lies at other values of "
         f"`{search.distinction()}`. The evidence counts it, but the draws do not represent it."

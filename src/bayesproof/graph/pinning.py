@@ -37,18 +37,25 @@ class Reading:
     noise: Variable
 
 
+def reading_of(observed: Observed) -> Reading | None:
+    """None unless each datum has a location and a scale of its own."""
+    spread = None if getattr(observed.rv.owner.op, "ndim_supp", 1) else location_and_scale(observed.rv)
+    if spread is None:
+        return None
+    unlink = {"LogNormal": pt.log, "LogitNormal": pt.special.logit}.get(family(observed.rv), pt.as_tensor)
+    return Reading(observed, *((x + pt.zeros(observed.data.shape)).ravel() for x in (unlink(observed.value), *spread)))
+
+
 def readings(declared: Declared, free: Free, among: Sequence[Observed]) -> list[Reading]:
     """Those whose location is linear in the variable, and whose noise does not depend on it."""
-    found, named = [], [variable.rv for variable in declared.variables]
-    for observed in among:
-        spread = None if getattr(observed.rv.owner.op, "ndim_supp", 1) else location_and_scale(observed.rv)
-        if spread is None or free not in declared.used_by(spread[0]) or free in declared.used_by(spread[1]):
-            continue
-        if is_linear(spread[0], [free.rv], named):
-            unlink = {"LogNormal": pt.log, "LogitNormal": pt.special.logit}.get(family(observed.rv), pt.as_tensor)
-            graphs = unlink(observed.value), *spread
-            found.append(Reading(observed, *((x + pt.zeros(observed.data.shape)).ravel() for x in graphs)))
-    return found
+    named = [variable.rv for variable in declared.variables]
+    return [
+        reading
+        for reading in filter(None, map(reading_of, among))
+        if free in declared.used_by(reading.location)
+        and free not in declared.used_by(reading.noise)
+        and is_linear(reading.location, [free.rv], named)
+    ]
 
 
 def may_pin(declared: Declared, free: Free, reading: Reading, values: Array) -> bool:

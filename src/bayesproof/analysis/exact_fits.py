@@ -1,0 +1,120 @@
+"""Data that a location can fit exactly, such as a group of tied readings, may have an infinite evidence.
+
+As their noise s vanishes, n values give a factor s⁻ⁿ, and the k parameters that they pin down take back only sᵏ.
+Chains seldom go there, so it is read from the graph.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import pytensor.tensor as pt
+from scipy import linalg, optimize
+
+from bayesproof.errors import ImproperPriorError
+from bayesproof.graph.density import Density
+from bayesproof.graph.interpret import evaluate_rows, values_or_nan
+from bayesproof.graph.pinning import Reading, reading_of
+from bayesproof.graph.reference import total
+from bayesproof.inputs import Array
+
+#: With more data than this on one scale, an exact fit is the only place where chains go.
+_MOST_FITTED = 1000
+#: Data times parameters.
+_MOST_WORK = 20_000_000
+#: Relative to its own size, a smaller vector is rounding error.
+_ROUNDING = 1e-9
+#: Of a scale's unconstrained value, on the way to no noise.
+_STEPS = np.arange(80.0)
+#: A power law's exponent is steady to within this.
+_STRAIGHT = 0.005
+
+
+@np.errstate(all="ignore")
+def refuse_if_fitted_exactly(plain: Density) -> None:
+    declared = plain.declared
+    readings = _with_unknown_noise(plain)
+    if not 0 < sum(one.observed.data.size for one in readings) * declared.size <= _MOST_WORK:
+        return
+    parts = zip(*((one.data - one.location, one.noise) for one in readings), strict=True)
+    graphs = declared.in_values([pt.concatenate(part) for part in parts])
+    is_real = np.concatenate([np.full(len(declared.start[f.columns]), not f.is_discrete) for f in declared.free])
+    start = declared.start + is_real * np.random.default_rng(0).uniform(-0.3, 0.3, declared.size)
+
+    def misfits_and_noises(rows: Array) -> list[Array]:
+        return evaluate_rows(graphs, declared.given, declared.split(rows))
+
+    misfits, noises = misfits_and_noises(_with_steps(start, is_real))
+    for column in np.flatnonzero((noises[1:] != noises[0]).any(1)):
+        own = np.flatnonzero(noises[1 + column] != noises[0])
+        if len(own) > _MOST_FITTED or not np.isfinite(misfits[:, own]).all():
+            continue
+        fit = _exact_fit(lambda rows, own=own: misfits_and_noises(rows)[0][:, own], start, is_real, misfits[:, own])
+        if fit is None:
+            continue
+        point, pinned = fit
+        way = np.sign(noises[0, own[0]] - noises[1 + column, own[0]]) * np.eye(1, declared.size, column)
+        ray = point + _STEPS[:, None] * way
+        left, noise = (x[:, own] for x in misfits_and_noises(ray))
+        # Floats fit only so closely.
+        is_resolved = (np.abs(left) < 1e-6 * noise).all(1)
+        if _is_endless(plain, ray[is_resolved][-4:], noise[is_resolved][-4:, 0], pinned):
+            names = np.repeat([one.observed.name for one in readings], [one.observed.data.size for one in readings])
+            scale = declared.column_names[column]
+            raise ImproperPriorError(
+                f"The evidence is infinite. The model can fit {len(own)} values of `{names[own[0]]}` exactly, as when "
+                f"they are tied, and `{scale}` can take their noise to zero. Keep the noise from zero, by an inverse "
+                "Gamma prior or a bound; or model the rounding of the data."
+            )
+
+
+def _with_unknown_noise(plain: Density) -> list[Reading]:
+    declared, found = plain.declared, []
+    for observed in declared.observed:
+        if observed.name in plain.terms and (reading := reading_of(observed)):
+            scales = sum(len(declared.start[free.columns]) for free in declared.used_by(reading.noise))
+            if scales > 1 or (scales == 1 and observed.data.size <= _MOST_FITTED):
+                found.append(reading)
+    return found
+
+
+def _with_steps(point: Array, is_real: Array) -> Array:
+    """The point, and then a row for a step along each coordinate."""
+    return point + np.vstack([np.zeros(len(point)), np.diag(is_real)])
+
+
+def _exact_fit(
+    misfits_at: Callable[[Array], Array], start: Array, is_real: Array, misfits: Array
+) -> tuple[Array, int] | None:
+    """A point with no misfit, and how many directions that pins down; if those are fewer than the data."""
+    slopes = misfits[1:] - misfits[0]
+    moves, sizes = slopes.any(1), np.linalg.norm(slopes, axis=1, keepdims=True)
+    span = linalg.orth((slopes[moves] / sizes[moves]).T, _ROUNDING)
+    rest, pinned = misfits[0] - span @ (misfits[0] @ span), span.shape[1]
+    if pinned == len(rest) or np.linalg.norm(rest) > _ROUNDING * np.linalg.norm(misfits[0]):
+        return None
+    if not pinned:
+        return start, 0
+    axes, unit = np.eye(len(start))[moves], np.abs(misfits[0]).max()
+    found = optimize.least_squares(
+        lambda step: misfits_at((start + step @ axes)[None])[0] / unit,
+        np.zeros(len(axes)),
+        x_scale="jac",
+        xtol=1e-15,
+        gtol=None,
+        max_nfev=200,
+    )
+    point = start + found.x @ axes
+    # A fit that is reached only at the end of a parameter's range has no slope left.
+    there = misfits_at(_with_steps(point, is_real))
+    is_inside = np.linalg.matrix_rank((there[1:] - there[0])[moves] / sizes[moves], 1e-6) == pinned
+    return (point, pinned) if is_inside else None
+
+
+def _is_endless(plain: Density, ray: Array, noise: Array, pinned: int) -> bool:
+    """Whether the noise falls along these rows, and each step holds as much mass as the last."""
+    declared = plain.declared
+    if len(ray) < 4 or not (noise[1:] < 0.9 * noise[:-1]).all():
+        return False
+    heights = values_or_nan(total([declared.terms[name] for name in plain.terms]), declared.given, declared.split(ray))
+    slopes = np.diff(heights + pinned * np.log(noise))
+    return bool(np.ptp(slopes) < _STRAIGHT and slopes[-1] > -_STRAIGHT)

@@ -1,0 +1,80 @@
+"""Two instruments measure one mean, each with its own noise, and one of them gives tied readings."""
+
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import special, stats
+
+import bayesproof as bp
+from tests.helpers import assert_evidence, model_of
+
+OTHERS = np.array([1.2, 0.8, 1.0, 1.1, 0.7, 1.3, 0.9, 1.05])
+
+
+def two_instruments(readings, noise, mean=lambda: pm.Normal("mu", 0, 10), likelihood=pm.Normal):
+    with pm.Model() as model:
+        mu, s = mean(), noise()
+        likelihood("y", mu, s[0], observed=readings)
+        pm.Normal("z", mu, s[1], observed=OTHERS)
+    return model
+
+
+def by_quadrature(readings, prior, low, high):
+    """The mean in closed form, and the midpoint rule on the logs of both noises."""
+    step = np.log(high / low) / 2000
+    noise = low * np.exp(step * (np.arange(2000) + 0.5))
+
+    def within(data):
+        fit = stats.norm.logpdf(data[:, None], data.mean(), noise).sum(0)
+        return fit + np.log(2 * np.pi * noise**2 / len(data)) / 2 + prior.logpdf(noise) + np.log(noise * step)
+
+    a, b, v, w = np.mean(readings), OTHERS.mean(), noise[:, None] ** 2 / len(readings), noise**2 / len(OTHERS)
+    means = stats.norm.logpdf(a, b, np.sqrt(v + w))
+    means += stats.norm.logpdf((a * w + b * v) / (v + w), 0, np.sqrt(100 + v * w / (v + w)))
+    return special.logsumexp(within(np.array(readings))[:, None] + within(OTHERS) + means)
+
+
+def half_normal():
+    return pm.HalfNormal("s", 5, shape=2)
+
+
+def on_a_line():
+    x = np.arange(5.0)
+    pm.StudentT("y", 4, mu=pm.Normal("a") + pm.Normal("b") * x, sigma=pm.Exponential("s", 1), observed=0.1 + 0.7 * x)
+
+
+@pytest.mark.parametrize("method", ["auto", "quadrature"])
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: two_instruments([2.0] * 3, half_normal),
+        lambda: two_instruments([4.1] * 2, half_normal, mean=lambda: pm.Uniform("mu", 0, 200)),
+        lambda: two_instruments([0.0] * 3, lambda: pm.Gamma("s", 2, 1, shape=2), likelihood=pm.Laplace),
+        lambda: two_instruments([2e-6] * 4, lambda: pm.HalfCauchy("s", 1, shape=2) ** -1, likelihood=pm.LogNormal),
+        lambda: model_of(on_a_line),
+    ],
+)
+def test_an_infinite_evidence_is_refused(build, method):
+    with pytest.raises(bp.ImproperPriorError, match=r"evidence is infinite.* values of `y` exactly.*`s"):
+        bp.evidence(build(), method=method, random_seed=0)
+
+
+@pytest.mark.parametrize(
+    ("readings", "noise", "prior", "low", "high"),
+    [
+        ([2.0] * 3, lambda: pm.Uniform("s", 1e-4, 10, shape=2), stats.uniform(1e-4, 10 - 1e-4), 1e-4, 10),
+        ([4.0] * 4, lambda: pm.Uniform("s", 1e-6, 10, shape=2), stats.uniform(1e-6, 10 - 1e-6), 1e-6, 10),
+        ([2.0] * 2, lambda: pm.Gamma("s", 3, 1, shape=2), stats.gamma(3), 1e-8, 50),
+    ],
+)
+def test_a_prior_that_keeps_the_noise_from_zero(readings, noise, prior, low, high):
+    evidence = bp.evidence(two_instruments(readings, noise), random_seed=1)
+    assert_evidence(evidence, by_quadrature(readings, prior, low, high), max_se=0.03, truth_error=2e-5)
+
+
+def test_a_spike_that_the_graph_does_not_show_is_found_by_the_search():
+    def custom(name, mu, s, observed):
+        pm.CustomDist(name, mu, s, logp=lambda y, mu, s: pm.logp(pm.Normal.dist(mu, s), y), observed=observed)
+
+    with pytest.raises(bp.BadDrawsError, match="tied data"):
+        bp.evidence(two_instruments([2.0] * 3, half_normal, likelihood=custom), random_seed=1)
