@@ -5,6 +5,7 @@ Chains seldom go there, so it is read from the graph.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pytensor.tensor as pt
@@ -43,12 +44,15 @@ def refuse_if_fitted_exactly(plain: Density) -> None:
     def misfits_and_noises(rows: Array) -> list[Array]:
         return evaluate_rows(graphs, declared.given, declared.split(rows))
 
+    def misfits_of(data: Array, rows: Array) -> Array:
+        return misfits_and_noises(rows)[0][:, data]
+
     misfits, noises = misfits_and_noises(_with_steps(start, is_real))
     for column in np.flatnonzero((noises[1:] != noises[0]).any(1)):
         own = np.flatnonzero(noises[1 + column] != noises[0])
         if len(own) > _MOST_FITTED or not np.isfinite(misfits[:, own]).all():
             continue
-        fit = _exact_fit(lambda rows, own=own: misfits_and_noises(rows)[0][:, own], start, is_real, misfits[:, own])
+        fit = _exact_fit(partial(misfits_of, own), start, is_real, misfits[:, own])
         if fit is None:
             continue
         point, pinned = fit
