@@ -411,7 +411,9 @@ class Writer:
                 variance = part("positive", 2 * power)
                 return self.spell(f"pm.math.sqrt({variance})", f"({variance} ** 0.5)")
             case "power":
-                exponent = self.leaf("probability", 0) if self.rng.random() < 0.3 else self.number(0, 2, 1.5, -1, -0.5)
+                exponent = (
+                    self.leaf("probability", 0) if self.rng.random() < 0.3 else self.number(0, 2, 1.5, -1.0, -0.5)
+                )
                 return self.sized(f"({part('positive', 0)} ** {exponent})", power)
             case "exposure":
                 return self.product(
