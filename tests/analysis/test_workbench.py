@@ -201,6 +201,21 @@ def test_an_optimum_on_a_coarse_grid_is_confirmed_by_fits():
     assert found.maximum == pytest.approx(np.log(best[0]), abs=0.02)
 
 
+@pytest.mark.parametrize("grid", [[1.0, 2, 2.5, 3, 4, 6, 10, 30], [1.0, 3, 10, 30, 100]])
+def test_a_point_of_the_grid_does_not_pass_for_the_peak_beside_it(grid):
+    y = np.array([2.1, 3.4, 1.7, 2.9])
+
+    def build(upper):
+        return model_of(lambda: pm.StudentT("y", 4, mu=pm.Uniform("m", 0, upper), sigma=1, observed=y))
+
+    def truth(upper):
+        return np.log(integrate.quad(lambda m: stats.t.pdf(y - m, 4).prod(), 0, upper)[0] / upper)
+
+    found, best = bp.sensitivity(build, grid, random_seed=0), max(map(truth, np.linspace(3, 4, 21)))
+    assert (found.maximum, truth(found.optimum)) == pytest.approx((best, best), abs=0.01)
+    assert not found.notes
+
+
 def test_bayes_factor_as_the_data_arrive():
     result = bp.sequential(
         lambda x: {"biased": models.bernoulli(x), "fair": models.bernoulli(x, 0.5)},

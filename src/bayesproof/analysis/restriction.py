@@ -68,9 +68,10 @@ class Restriction:
         # A statement holds in some labellings and not in others, and chains would see only one of them.
         if ambiguous := self.names.intersection(whole.diagnostics.get("relabelled", ())):
             raise UnsupportedModelError(
-                f"The labels or sign of `{min(ambiguous)}` can be exchanged, so a statement about it has no one "
-                "meaning. Fix a labelling with `transform=pm.distributions.transforms.ordered`, or a sign with a "
-                "positive prior."
+                f"The labels or sign of `{min(ambiguous)}` can be exchanged, exactly or nearly, so a statement about "
+                "it holds in some modes and not in others. Fix a labelling with "
+                "`transform=pm.distributions.transforms.ordered`, or a sign with a positive prior; or give it a "
+                "truncated prior and use `compare`."
             )
         if self.is_simple and whole.method == "exact" and (ratio := self._exact_ratio()) is not None:
             return replace(whole, log_evidence=whole.log_evidence + ratio)

@@ -31,8 +31,8 @@ from bayesproof.graph.recognition import recognise
 
 MAX_GRID = 2000
 _INTERCEPT_DRAWS = 100_000
-#: The most rounds of further fits, and the nats within which the interpolant must give them.
-_REFINEMENTS, _FORETOLD = 8, 0.01
+#: The most rounds of further fits, and the nats within which the peak and the crossings must be known.
+_REFINEMENTS, _FORETOLD = 12, 0.01
 
 type Row = dict[str, Any]
 
@@ -154,6 +154,7 @@ def sensitivity(
         table.insert(3, "log_bayes_factor", table["log_evidence"] - baseline)
         table.insert(4, "log_bayes_factor_se", np.hypot(table["se"], rival.se))
     curve = table["log_evidence"].dropna() - baseline
+    typical_error = float(table["se"].median())
     if shared:
         table = table.drop(columns=["log_evidence", "se"])
     if not is_numeric or len(curve) < 3 or all(isinstance(v, int | np.integer) for v in values):
@@ -172,7 +173,7 @@ def sensitivity(
     if (table["method"] == "exact").all():
         function: Callable[[float], float] = partial(_exactly, build, baseline)
     else:
-        curve = _refined(curve, at, bool(rival), notes)
+        curve = _refined(curve, at, bool(rival), max(_FORETOLD, 4 * typical_error), notes)
         function = _smooth(curve)
     best = int(curve.argmax())
     if 0 < best < len(curve) - 1:
@@ -187,21 +188,37 @@ def _exactly(build: Callable[[Any], Any], baseline: float, value: float) -> floa
     return recognise(Declared(build(value))).log_integral - baseline
 
 
-def _refined(curve: pd.Series, at: Callable[[float], float], has_rival: bool, notes: list[str]) -> pd.Series:
-    """With fits added at the interpolant's peak and crossings, until it foretells them."""
+def _refined(
+    curve: pd.Series, at: Callable[[float], float], has_rival: bool, tolerance: float, notes: list[str]
+) -> pd.Series:
+    """With fits added until its peak can hide nothing higher, and the interpolant foretells its crossings."""
     for _ in range(_REFINEMENTS):
-        smooth, best = _smooth(curve), int(curve.argmax())
-        places = [_peak_near(curve, best, smooth)[0]] if 0 < best < len(curve) - 1 else []
-        places += _crossings(curve, smooth) if has_rival else ()
+        smooth, beside_peak = _smooth(curve), _beside_peak(curve, tolerance)
+        places = [*beside_peak, *(_crossings(curve, smooth) if has_rival else ())]
         try:
-            fitted = pd.Series({x: at(x) for x in places if x not in curve.index}, dtype=float)
+            fitted = {x: at(x) for x in places if x not in curve.index}
         except BayesproofError:
             break
-        if all(abs(value - smooth(x)) < _FORETOLD for x, value in fitted.items()):
+        news = {x: value for x, value in fitted.items() if x in beside_peak or not abs(value - smooth(x)) < tolerance}
+        if not news:
             return curve
-        curve = pd.concat([curve, fitted]).sort_index()
+        curve = pd.concat([curve, pd.Series(news)]).sort_index()
     notes.append("The optimum and the crossings are interpolated, and fits there did not confirm them.")
     return curve
+
+
+def _beside_peak(curve: pd.Series, tolerance: float) -> list[float]:
+    """The middle of each gap beside the best point in which a concave curve could rise by more than the tolerance."""
+    best = int(curve.argmax())
+    if not 0 < best < len(curve) - 1:
+        return []
+    near, is_log = curve.iloc[best - 1 : best + 2], _is_logarithmic(curve)
+    x = near.index.to_numpy(float)
+    middles = np.sqrt(x[:-1] * x[1:]) if is_log else (x[:-1] + x[1:]) / 2
+    gaps = np.diff(np.log(x) if is_log else x)
+    # It stays under the chord of the other gap.
+    rises = np.abs(np.diff(near) / gaps)[::-1] * gaps
+    return [float(middle) for middle in middles[rises > tolerance]]
 
 
 def _peak_near(curve: pd.Series, best: int, function: Callable[[float], float]) -> tuple[float, float]:
@@ -212,10 +229,14 @@ def _peak_near(curve: pd.Series, best: int, function: Callable[[float], float]) 
     return float(found.x), float(-found.fun)
 
 
+def _is_logarithmic(curve: pd.Series) -> bool:
+    return bool(curve.index[0] > 0 and curve.index[-1] > 30 * curve.index[0])
+
+
 def _smooth(curve: pd.Series) -> Callable[[float], float]:
     """An interpolant, on the log scale if the grid is spread over one."""
     x = curve.index.to_numpy(float)
-    scale = np.log if x[0] > 0 and x[-1] > 30 * x[0] else np.asarray
+    scale = np.log if _is_logarithmic(curve) else np.asarray
     spline = interpolate.Akima1DInterpolator(scale(x), curve.to_numpy(), extrapolate=True)
     return lambda value: float(spline(scale(value)))
 
