@@ -5,6 +5,7 @@ import tracemalloc
 import numpy as np
 import pymc as pm
 import pymc.dims as pmd
+import pytensor.tensor as pt
 import pytest
 from pymc.distributions.transforms import log, ordered
 from scipy import integrate, stats
@@ -249,7 +250,19 @@ def test_a_latent_process_is_not_carried_to_new_inputs():
         bp.predict(model_of(declare), at={"x": [[2], [1], [0]]})
 
 
-@pytest.mark.parametrize("summarised", [lambda x: x - x.mean(), lambda x: x / x.std(0), lambda x: x / x.max()])
+@pytest.mark.parametrize(
+    "summarised",
+    [
+        lambda x: x - x.mean(),
+        lambda x: x / x.std(0),
+        lambda x: x / x.max(),
+        lambda x: x - x[0],
+        lambda x: x - pt.median(x),
+        lambda x: x / x.shape[0],
+        lambda x: (fitted := pm.Normal("a") * x) - fitted.mean(),
+        lambda x: pt.where(x > x.mean(), 1.0, 0.0),
+    ],
+)
 def test_new_predictors_are_not_centred_on_themselves(summarised):
     with pm.Model() as model:
         x = pm.Data("x", np.arange(10.0).reshape(5, 2))
@@ -258,9 +271,36 @@ def test_new_predictors_are_not_centred_on_themselves(summarised):
         bp.predict(model, at={"x": [[20.0, 1], [22, 3]]}, random_seed=0)
 
 
-def test_a_sum_within_each_row_follows_new_predictors():
+def test_a_marginal_gaussian_process_does_not_predict_from_its_prior():
+    grid = np.arange(8.0)
+    with pm.Model() as model:
+        process = pm.gp.Marginal(cov_func=pm.gp.cov.ExpQuad(1, pm.LogNormal("length")))
+        process.marginal_likelihood("y", pm.Data("x", grid[:, None]), np.sin(grid), sigma=0.1)
+    with pytest.raises(bp.InputError, match="use its `conditional`"):
+        bp.predict(model, at={"x": grid[:, None] + 0.1}, random_seed=0)
+
+
+def test_a_series_may_carry_its_predictors_forward():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("b") * pm.Data("x", np.ones(4)).cumsum(), 1e-3, observed=[2, 4, 6, 8.0])
+    predicted = bp.predict(model, at={"x": [1.0, 0, 3]}, random_seed=0)["y"]
+    assert predicted.mean(0) == pytest.approx([2, 2, 8], 1e-3)
+
+
+@pytest.mark.parametrize("within_a_row", [lambda x: x.sum(1), lambda x: 2 * x.mean(1)])
+def test_a_summary_within_each_row_follows_new_predictors(within_a_row):
     with pm.Model() as model:
         x = pm.Data("x", np.arange(10.0).reshape(5, 2))
-        pm.Normal("y", pm.Normal("b") * x.sum(1), 1e-3, observed=2 * np.arange(1, 18, 4))
+        pm.Normal("y", pm.Normal("b") * within_a_row(x), 1e-3, observed=2 * np.arange(1, 18, 4))
     predicted = bp.predict(model, at={"x": [[20.0, 1], [22, 3]]}, random_seed=0)["y"]
     assert predicted.mean(0) == pytest.approx([42, 50], 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("values", "predictor"),
+    [(np.arange(7.0), lambda x: x[1:] - x[0]), (np.arange(3.0), lambda x: (x - x.mean())[np.arange(6) % 3])],
+)
+def test_predictors_of_another_length_are_not_centred_on_themselves(values, predictor):
+    model = model_of(lambda: pm.Normal("y", pm.Normal("b") * predictor(pm.Data("x", values)), observed=np.ones(6)))
+    with pytest.raises(bp.InputError, match="summary of its rows"):
+        bp.predict(model, at={"x": values + 1}, random_seed=0)

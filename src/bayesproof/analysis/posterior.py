@@ -31,11 +31,12 @@ from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
 from bayesproof.graph.distributions import as_distribution
 from bayesproof.graph.draws import Trace, check_data, check_origin, from_tree, is_from_bambi
-from bayesproof.graph.editing import snapshot, with_predictors, with_prior
+from bayesproof.graph.editing import snapshot, with_prior
 from bayesproof.graph.identity import Points
 from bayesproof.graph.names import element_labels, reported
 from bayesproof.graph.nuts import Settings
 from bayesproof.graph.predictive import refuse_if_too_many, replicate, with_summed_drawn
+from bayesproof.graph.predictors import with_predictors
 from bayesproof.graph.recognition import ExactSolution, recognise
 from bayesproof.inputs import Array
 from bayesproof.results import Evidence

@@ -11,12 +11,8 @@ from pymc.dims.distributions.transforms import DimTransform
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.distributions.transforms import Chain, _default_transform
 from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import ancestors, toposort
-from pytensor.tensor.elemwise import CAReduce
-from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
-from pytensor.tensor.math import Dot
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
-from pytensor.xtensor.reduction import XReduce
 from pytensor.xtensor.shape import Transpose
 from pytensor.xtensor.type import XTensorType
 from pytensor.xtensor.vectorization import XRV
@@ -25,9 +21,9 @@ from bayesproof import inputs
 from bayesproof.errors import InputError
 from bayesproof.graph import bambi
 from bayesproof.graph.declared import Declared, resolve_model
-from bayesproof.graph.dims import as_tensors, with_dims_of
+from bayesproof.graph.dims import with_dims_of
 from bayesproof.graph.draft import Draft, Entry, as_tensor, twin
-from bayesproof.graph.interpret import evaluate, substitute, value_ancestors
+from bayesproof.graph.interpret import evaluate, substitute
 from bayesproof.graph.linear import Element, Linear, always_equal
 from bayesproof.graph.names import spellings
 from bayesproof.graph.variables import Free, family, is_random, own_transform, parameters
@@ -87,73 +83,7 @@ def with_data(model: Any, data: Mapping[str, Any]) -> pm.Model:
     return draft.build()
 
 
-def with_predictors(model: Any, values: Mapping[str, Any]) -> pm.Model:
-    """A copy with other values in its `pm.Data`."""
-    copy = snapshot(model)
-    for key, new in values.items():
-        variable = copy.named_vars.get(spellings(copy).get(key))
-        if variable not in copy.data_vars or not hasattr(variable, "set_value"):
-            raise InputError(f"`at` names `{key}`, which is not a `pm.Data` of the model.")
-        array = inputs.with_ndim(key, inputs.finite(key, new), variable.ndim)
-        if not np.array_equal(array, variable.get_value(borrow=True)):
-            _refuse_if_ignored(copy, key, variable)
-        variable.set_value(_as_type(key, array, variable.dtype))
-    return copy
-
-
-def _refuse_if_ignored(model: pm.Model, key: str, data: Variable) -> None:
-    """Free variables keep their posterior draws, and observed ones are drawn anew. Neither would follow new data."""
-
-    def uses(graphs: Sequence[Variable], variable: Variable) -> bool:
-        return variable in value_ancestors(graphs, model.basic_RVs)
-
-    for rv in model.free_RVs:
-        if uses(rv.owner.inputs, data):
-            raise InputError(
-                f"`at` changes `{key}`, on which the prior of `{rv.name}` depends, but the posterior of `{rv.name}` is "
-                "for the old values. Put the predictors in the likelihood's own parameters; or, if these are missing "
-                "responses, leave their rows out of the model."
-            )
-    for node in (n for n in toposort(model.observed_RVs) if isinstance(getattr(n.op, "core_op", n.op), Dot)):
-        # As in a latent Gaussian process, the factor of a covariance turns standard variables into correlated ones.
-        steps = ancestors(node.inputs, blockers=model.basic_RVs)
-        factors = [v for v in steps if v.owner and isinstance(getattr(v.owner.op, "core_op", None), Cholesky)]
-        whitened = [rv for rv in model.free_RVs if uses(node.inputs, rv) and not uses(factors, rv)]
-        if whitened and uses(factors, data):
-            raise InputError(
-                f"`at` changes `{key}`, on which the covariance of `{whitened[0].name}` depends, but its posterior is "
-                "for the old values. For a Gaussian process, use its `conditional`."
-            )
-    if _is_summarised(model, data):
-        raise InputError(
-            f"`at` changes `{key}`, but the model uses its mean or another summary of its rows, and was fitted with "
-            "the old one. Compute that summary from the array, so that it is a fixed number in the model."
-        )
-    for rv in model.observed_RVs:
-        is_parent = any(uses(other.owner.inputs, rv) for other in model.observed_RVs)
-        if is_parent and uses([model.rvs_to_values[rv]], data):
-            raise InputError(
-                f"`at` changes `{key}`, the data of `{rv.name}`, but `{rv.name}` is simulated and would not follow it. "
-                f"To condition on `{key}`, use it in place of `{rv.name}` in the other likelihoods."
-            )
-
-
-def _is_summarised(model: pm.Model, data: Variable) -> bool:
-    """Whether a likelihood reduces over the rows of these data, with no parameter, as in `x - x.mean()`."""
-    for rv in model.observed_RVs:
-        rows = set(np.shape(evaluate(as_tensors([model.rvs_to_values[rv]]), {})[0])[:1]) - {1}
-        for step in value_ancestors(rv.owner.inputs, model.basic_RVs):
-            if not step.owner or not isinstance(step.owner.op, CAReduce | XReduce) or step.dtype == "bool":
-                continue
-            used = value_ancestors([step], model.basic_RVs)
-            if data in used and not any(is_random(v.owner) for v in ancestors([step])):
-                before, after = map(np.shape, evaluate(as_tensors([step.owner.inputs[0], step]), {}))
-                if rows.intersection(before).difference(after):
-                    return True
-    return False
-
-
-def _as_type(name: str, values: Array, dtype: str) -> Array:
+def as_type(name: str, values: Array, dtype: str) -> Array:
     with np.errstate(invalid="ignore"):
         cast = values.astype(dtype)
     if not dtype.startswith("float"):
@@ -219,7 +149,7 @@ def _set_prior(draft: Draft, declared: Declared, name: str, free: Free, prior: A
         values = inputs.aligned(**{name: inputs.finite(name, point), "the variable": np.empty(free.shape)})[0]
         if values.shape != free.shape:
             raise InputError(f"The value of `{name}` has shape {values.shape}, but the variable has {free.shape}.")
-        draft.redefine(name, "data", pt.constant(_as_type(name, values, free.rv.dtype)))
+        draft.redefine(name, "data", pt.constant(as_type(name, values, free.rv.dtype)))
         return
     if isinstance(prior, Variable) and not prior.name and (plain := _elementwise(prior, _dims(draft, name, prior))):
         prior = _drawn_from(*plain) if isinstance(prior.type, XTensorType) else prior
@@ -333,7 +263,7 @@ def assigned(
 
 def _assign(draft: Draft, declared: Declared, free: Free, forms: dict[int, Linear]) -> None:
     size = prod(free.shape)
-    constants = _as_type(free.name, np.array([form.constant for form in forms.values()]), free.rv.dtype)
+    constants = as_type(free.name, np.array([form.constant for form in forms.values()]), free.rv.dtype)
     if len(forms) == size and not any(form.weights for form in forms.values()):
         draft.redefine(free.name, "data", pt.constant(constants[np.argsort(list(forms))].reshape(free.shape)))
         return
