@@ -230,7 +230,10 @@ class Search:
         shift = np.where(np.abs(self.home.normal.layers[0].invert(own)) < 4, x - own, 0)
         moved = Flow((affine.Diagonal(shift, np.ones(self.d)), *self._proposal.layers))
         noise = self.rng.standard_normal((_WEIGHING_POINTS, self.d))
-        flows = Flow((*self.home.normal.layers, self._shape(peak))), moved, self._on_axes(x)
+        shape = self._shape(peak)
+        flows = [Flow((*self.home.normal.layers, shape)), moved]
+        if isinstance(shape, affine.Diagonal):
+            flows.append(self._on_axes(x))
         log_masses, fits = np.array([self._weigh(flow, noise) for flow in flows]).T
         for index in np.flatnonzero(log_masses > self._log_evidence - _TRIFLING):
             # One lucky point in the tail of the draws' own mode can pass for another mode, but seldom twice.
@@ -267,7 +270,7 @@ class Search:
         return affine.Diagonal(peak, scale)
 
     def _on_axes(self, x: Array) -> Flow:
-        """In a funnel's neck the curvature misleads, and whitening mixes narrow coordinates with wide ones."""
+        """For a peak with no curvature, as in a funnel's neck, where whitening mixes narrow coordinates with wide ones."""
         scale = self._draws.std(0)
         columns = np.argsort(-np.abs(self.home.normal.layers[0].invert(x)))[:_MAX_DENSE]
         axes = (columns[:, None] == np.arange(self.d)) * scale
