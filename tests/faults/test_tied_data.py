@@ -6,7 +6,9 @@ import pytest
 from scipy import special, stats
 
 import bayesproof as bp
-from tests.helpers import assert_evidence, model_of
+from bayesproof.analysis import integration
+from bayesproof.bridge.partition import MissedModeError
+from tests.helpers import assert_evidence, basic, model_of
 
 OTHERS = np.array([1.2, 0.8, 1.0, 1.1, 0.7, 1.3, 0.9, 1.05])
 
@@ -78,3 +80,18 @@ def test_a_spike_that_the_graph_does_not_show_is_found_by_the_search():
 
     with pytest.raises(bp.BadDrawsError, match="tied data"):
         bp.evidence(two_instruments([2.0] * 3, half_normal, likelihood=custom), random_seed=1)
+
+
+def test_a_retry_may_not_drop_a_mode_that_was_weighed(monkeypatch):
+    refusal = MissedModeError("A heavy mode was found.")
+    refusal.least = 0.0
+    refusals, bridge = [refusal], integration.bridge_all_modes
+
+    def refuse_once(*arguments):
+        if refusals:
+            raise refusals.pop()
+        return bridge(*arguments)
+
+    monkeypatch.setattr(integration, "bridge_all_modes", refuse_once)
+    with pytest.raises(MissedModeError, match="heavy mode"):
+        bp.evidence(basic(), method="bridge", random_seed=0)

@@ -270,7 +270,7 @@ class Search:
         return affine.Diagonal(peak, scale)
 
     def _on_axes(self, x: Array) -> Flow:
-        """For a peak with no curvature, as in a funnel's neck, where whitening mixes narrow coordinates with wide ones."""
+        """For a peak with no curvature, as in a funnel's neck. Whitening would mix narrow coordinates with wide."""
         scale = self._draws.std(0)
         columns = np.argsort(-np.abs(self.home.normal.layers[0].invert(x)))[:_MAX_DENSE]
         axes = (columns[:, None] == np.arange(self.d)) * scale
