@@ -144,7 +144,7 @@ def _slabs(target: Target, rows: Array, tail: _Tail, rng: np.random.Generator) -
             return
         particles = found.draws[0]
         # Far down, a high density may be rounding error.
-        if np.median(target.rounding_at(particles[:: _PARTICLES // 8])) > target.tolerated_rounding:
+        if (target.rounding_at(particles[:: _PARTICLES // 8]) > target.tolerated_rounding).mean() >= 0.5:
             return
         yield found.log_evidence, particles
         low, thickness = low + thickness, thickness * _THICKER
