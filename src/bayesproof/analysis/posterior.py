@@ -199,7 +199,7 @@ def predict(
     posterior = Posterior(model, idata, inputs.generator(random_seed), progressbar)
     fitted = posterior.declared
     count = None if draws is None else inputs.whole_number("draws", draws, at_least=1)
-    changed = Declared(with_predictors(fitted.model, at)) if at else None
+    changed = Declared(with_predictors(fitted, at)) if at else None
     if changed is None and idata is None and fitted.free:
         # Before the model is sampled.
         refuse_if_too_many(count or _CHAINS * _DRAWS, sum(o.data.size for o in fitted.observed))

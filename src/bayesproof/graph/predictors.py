@@ -27,21 +27,18 @@ from bayesproof.graph.variables import family, is_random
 _OF_CATEGORIES = ("Categorical", "Multinomial", "Dirichlet", "DirichletMultinomial")
 
 
-def with_predictors(model: Any, values: Mapping[str, Any]) -> pm.Model:
-    """A copy with other values in its `pm.Data`."""
-    copy = snapshot(model)
-    fitted, changes = Declared(copy), {}
+def with_predictors(fitted: Declared, values: Mapping[str, Any]) -> pm.Model:
+    """A copy of the model with other values in its `pm.Data`."""
+    model, copy = fitted.model, snapshot(fitted.model)
     for key, new in values.items():
-        variable = copy.named_vars.get(spellings(copy).get(key))
-        if variable not in copy.data_vars or not hasattr(variable, "set_value"):
+        variable = model.named_vars.get(spellings(model).get(key))
+        if variable not in model.data_vars or not hasattr(variable, "set_value"):
             raise InputError(f"`at` names `{key}`, which is not a `pm.Data` of the model.")
         array = inputs.with_ndim(key, inputs.finite(key, new), variable.ndim)
         if not np.array_equal(array, variable.get_value(borrow=True)):
-            _refuse_if_ignored(copy, key, variable)
+            _refuse_if_ignored(model, key, variable)
             _refuse_if_rows_are_bound(fitted, key, variable)
-        changes[variable] = as_type(key, array, variable.dtype)
-    for variable, array in changes.items():
-        variable.set_value(array)
+        copy.named_vars[variable.name].set_value(as_type(key, array, variable.dtype))
     return copy
 
 
