@@ -1,5 +1,6 @@
 """Ordinary models that once hung, crashed or were refused."""
 
+from itertools import pairwise
 from types import SimpleNamespace
 
 import numpy as np
@@ -200,12 +201,8 @@ def test_sampling_that_memory_cannot_hold_is_refused(monkeypatch):
         bp.sample(basic(), draws=10**6)
 
 
-def test_a_threshold_that_is_a_continuous_parameter(monkeypatch):
-    rng = np.random.default_rng(0)
-    x = np.sort(rng.uniform(size=80))
-    y = rng.normal(1.5 * (x > 0.4))
-    model = model_of(lambda: pm.Normal("y", pm.Normal("rise") * (x > pm.Uniform("at", 0, 1)), 1, observed=y))
-    each = [stats.multivariate_normal.logpdf(y, cov=np.eye(80) + np.outer(on, on)) for on in np.triu(np.ones((81, 80)))]
+@pytest.fixture
+def nuts_steps(monkeypatch):
     steps = []
 
     def counted(*arguments):
@@ -214,9 +211,63 @@ def test_a_threshold_that_is_a_continuous_parameter(monkeypatch):
         return draws, statistics
 
     monkeypatch.setattr(sampling, "run_nuts", counted)
+    return steps
+
+
+def test_a_threshold_that_is_a_continuous_parameter(nuts_steps):
+    rng = np.random.default_rng(0)
+    x = np.sort(rng.uniform(size=80))
+    y = rng.normal(1.5 * (x > 0.4))
+    model = model_of(lambda: pm.Normal("y", pm.Normal("rise") * (x > pm.Uniform("at", 0, 1)), 1, observed=y))
+    each = [stats.multivariate_normal.logpdf(y, cov=np.eye(80) + np.outer(on, on)) for on in np.triu(np.ones((81, 80)))]
     truth = special.logsumexp(each, b=np.diff([0, *x, 1]))
     assert_evidence(bp.evidence(model, random_seed=0, progressbar=False), truth)
-    assert sum(steps) < 200_000
+    assert sum(nuts_steps) < 200_000
+
+
+@pytest.mark.slow
+def test_a_stall_is_not_tried_again_at_full_depth(nuts_steps):
+    """Below a rate of zero only the inflated zeros are left, so the density jumps, and the graph does not show it."""
+
+    def declare():
+        psi, rate = 0.1 + pm.Beta("theta", 0.5, 2), pm.Gamma("g", 5, 5) - 0.5
+        pm.ZeroInflatedPoisson("y", psi, rate, observed=np.zeros(256, int))
+
+    def given(theta):
+        psi, prior = 0.1 + theta, stats.gamma(5, scale=0.2)
+        above = integrate.quad(lambda r: prior.pdf(r + 0.5) * (1 + psi * np.expm1(-r)) ** 256, 0, 9, points=[0.1, 1])
+        return above[0] + prior.cdf(0.5) * (1 - psi) ** 256
+
+    truth = log_quad(lambda root: 1.5 * (1 - root**2) * given(root**2), 0, np.sqrt(0.9))
+    assert_evidence(bp.evidence(model_of(declare), random_seed=0, progressbar=False), truth)
+    assert sum(nuts_steps) < 6_000_000
+
+
+def two_switchpoints(y):
+    time = np.arange(len(y))
+    with pm.Model() as model:
+        first, second = (pm.DiscreteUniform(name, 1, len(y) - 1) for name in ("first", "second"))
+        rate = pm.Exponential("rate", 0.5, shape=3)
+        pm.Poisson(
+            "y", pm.math.where(time < first, rate[0], pm.math.where(time < second, rate[1], rate[2])), observed=y
+        )
+    return model
+
+
+@pytest.mark.parametrize(("n", "summed"), [(30, 2), (200, 0)])
+def test_a_wide_sum_is_made_only_if_it_leaves_nothing_discrete(n, summed):
+    assert len(Density.of(Declared(two_switchpoints(np.ones(n, int)))).summed) == summed
+
+
+@pytest.mark.slow
+def test_two_switchpoints_in_a_long_series():
+    y = np.random.default_rng(0).poisson(np.repeat([1, 8, 2], [60, 90, 50]))
+    totals, (first, second) = np.append(0, y.cumsum()), np.mgrid[1:200, 1:200]
+    ends = [0, first, np.maximum(first, second), 200]
+    counts = [(totals[end] - totals[start] + 1, end - start + 0.5) for start, end in pairwise(ends)]
+    each = sum(np.log(0.5) + special.gammaln(shape) - shape * np.log(rate) for shape, rate in counts)
+    truth = special.logsumexp(each) - np.log(each.size) - special.gammaln(y + 1).sum()
+    assert_evidence(bp.evidence(two_switchpoints(y), random_seed=0, progressbar=False), truth)
 
 
 def test_chains_that_disagree_give_way_to_quadrature():

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from bayesproof.analysis.exact_fits import refuse_if_fitted_exactly
-from bayesproof.analysis.sampling import converge, prepared, sample_by_pymc, smoothed
+from bayesproof.analysis.sampling import SHORT_DEPTH, converge, prepared, sample_by_pymc, smoothed
 from bayesproof.bridge import estimator, quadrature
 from bayesproof.bridge.checks import MissingMassError
 from bayesproof.bridge.descent import FunnelError
@@ -44,7 +44,7 @@ from bayesproof.results import Evidence
 MAX_DRAWS = 64_000
 #: Past this many parameters, a few thousand particles no longer weigh modes reliably.
 MAX_TEMPERED = 30
-_JUMP_PILOT = Settings(draws=50, chains=4, tune=150, maxdepth=7)
+_JUMP_PILOT = Settings(draws=50, chains=4, tune=150, maxdepth=SHORT_DEPTH)
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,8 @@ class Draws:
     density: Density
     points: Array
     steps: float | None = None
+    #: Whether NUTS stalls on this density, so that more draws are better made by tempering.
+    stalls: bool = False
 
     @property
     def rows(self) -> Array:
@@ -161,7 +163,7 @@ def _bridge(
         draws = read_draws(plain, trace, options, rng)
         integral = bridge_draws(draws, options, rng)
     else:
-        draws = _sample(plain, Settings(), options, rng, is_whole)
+        draws = _sample(plain, Settings(), options, rng, is_whole, _stalls_at_jumps(plain, rng))
         try:
             integral = bridge_draws(draws, options, rng)
         except (FunnelError, InvalidDensityError, MismatchError):
@@ -169,7 +171,7 @@ def _bridge(
         except MissedModeError as error:
             draws, integral = _weigh_modes(draws, error, options, rng)
         except UnreliableEstimateError:
-            draws, integral = _sample_better(plain, options, rng, is_whole)
+            draws, integral = _sample_better(plain, options, rng, is_whole, draws.stalls)
     length = max(draws.points.shape[1], Settings.draws)
     while options.target_se and integral.evidence.se > options.target_se:
         length *= 4
@@ -179,7 +181,7 @@ def _bridge(
                 f"{estimator.EFFORT_CAP} times the default effort and {MAX_DRAWS:,} draws a chain.",
                 integral.evidence,
             )
-        longer = _sample(plain, Settings(draws=length), options, rng, is_whole)
+        longer = _sample(plain, Settings(draws=length), options, rng, is_whole, draws.stalls)
         # The cap on the bridge's effort stays that of the first draws, or it would grow with the chains.
         integral = bridge_draws(replace(longer, steps=draws.steps), options, rng)
     return integral
@@ -199,13 +201,19 @@ def read_draws(plain: Density, trace: Trace, options: estimator.Options, rng: np
 
 
 def _sample(
-    plain: Density, settings: Settings, options: estimator.Options, rng: np.random.Generator, is_whole: bool
+    plain: Density,
+    settings: Settings,
+    options: estimator.Options,
+    rng: np.random.Generator,
+    is_whole: bool,
+    stalls: bool,
 ) -> Draws:
-    stalls = _stalls_at_jumps(plain, rng)
     run = None if stalls else converge(plain, settings, rng, options.progressbar)
     if run is not None:
-        steps = float(run.statistics["n_steps"].mean()) * settings.chains * (settings.draws + run.settings.tune)
-        return Draws(run.density, run.draws, steps)
+        stalls = run.is_slow and len(plain.columns) <= MAX_TEMPERED
+        if not (stalls and run.mixing_fault):
+            steps = float(run.statistics["n_steps"].mean()) * settings.chains * (settings.draws + run.settings.tune)
+            return Draws(run.density, run.draws, steps, stalls)
     if is_whole and not stalls:
         try:
             idata = sample_by_pymc(plain.declared, settings, rng, options.progressbar)
@@ -215,7 +223,7 @@ def _sample(
             if len(plain.columns) > MAX_TEMPERED:
                 raise
     starts = plain.starts(rng)
-    scattered = Draws(plain, 5 * (starts - starts.mean(0))[None] + starts.mean(0))
+    scattered = Draws(plain, 5 * (starts - starts.mean(0))[None] + starts.mean(0), stalls=stalls)
     return _tempered(scattered, rng, from_the_prior=is_whole or stalls, settings=settings)
 
 
@@ -239,16 +247,16 @@ def _tempered(draws: Draws, rng: np.random.Generator, from_the_prior: bool, sett
         draws.folded.target, flow, runs=1, particles=settings.chains * settings.draws, moves=12, rng=rng
     ).draws[0]
     # Particles that share an ancestor are neighbours, and would look like a chain that drifts.
-    return Draws(
-        draws.folded.density, rng.permutation(points).reshape(settings.chains, settings.draws, -1), draws.steps
-    )
+    shuffled = rng.permutation(points).reshape(settings.chains, settings.draws, -1)
+    return replace(draws, density=draws.folded.density, points=shuffled)
 
 
 def _sample_better(
-    plain: Density, options: estimator.Options, rng: np.random.Generator, is_whole: bool
+    plain: Density, options: estimator.Options, rng: np.random.Generator, is_whole: bool, stalls: bool
 ) -> tuple[Draws, Integral]:
     """Longer chains cure slow mixing, and more of them find more modes; tempering then weighs those modes."""
-    draws = _sample(plain, Settings(draws=2500, chains=8, tune=1000, target_accept=0.9), options, rng, is_whole)
+    longer = Settings(draws=2500, chains=8, tune=1000, target_accept=0.9)
+    draws = _sample(plain, longer, options, rng, is_whole, stalls)
     try:
         return draws, bridge_draws(draws, options, rng)
     except FunnelError:

@@ -35,6 +35,8 @@ from bayesproof.inputs import Array
 
 MAX_STORED_VALUES = 500_000_000
 _MAX_SLICED = 10
+#: In coordinates that suit them, so few parameters need no more than 2^SHORT_DEPTH steps a draw.
+_FEW_PARAMETERS, SHORT_DEPTH = 30, 7
 
 
 def sample(
@@ -293,8 +295,13 @@ def converge(
     return best
 
 
-def _careful(settings: Settings) -> Settings:
-    return replace(settings, tune=max(settings.tune, 1000), target_accept=max(settings.target_accept, 0.9))
+def _careful(run: Run) -> Settings:
+    """The settings for a retry. One that does not cure a stall is kept from costing as much as the stall."""
+    settings = run.settings
+    depth = SHORT_DEPTH if run.is_slow and run.draws.shape[-1] <= _FEW_PARAMETERS else settings.maxdepth
+    return replace(
+        settings, tune=max(settings.tune, 1000), target_accept=max(settings.target_accept, 0.9), maxdepth=depth
+    )
 
 
 def _other_coordinates(plain: Density, run: Run) -> Iterator[tuple[Density, Settings]]:
@@ -304,7 +311,7 @@ def _other_coordinates(plain: Density, run: Run) -> Iterator[tuple[Density, Sett
     if density is not plain or is_bad or coordinates.with_long_tails(plain.declared, rows):
         density = smoothed(density, rows, also_random=is_bad)[0]
         if density.changes != run.density.changes:
-            yield density, _careful(run.settings)
+            yield density, _careful(run)
 
 
 def _decorrelated(plain: Density, run: Run) -> Iterator[tuple[Density, Settings]]:
@@ -313,7 +320,7 @@ def _decorrelated(plain: Density, run: Run) -> Iterator[tuple[Density, Settings]
         density = coordinates.whitened(run.density, run.draws[best])
         yield (
             density,
-            replace(_careful(run.settings), adaptation="low_rank" if density is run.density else "diag"),
+            replace(_careful(run), adaptation="low_rank" if density is run.density else "diag"),
         )
 
 
@@ -321,5 +328,5 @@ def _smaller_steps(plain: Density, run: Run) -> Iterator[tuple[Density, Settings
     if run.divergences:
         yield (
             run.density,
-            replace(_careful(run.settings), target_accept=1 - (1 - run.settings.target_accept) / 4),
+            replace(_careful(run), target_accept=1 - (1 - run.settings.target_accept) / 4),
         )

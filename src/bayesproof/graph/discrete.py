@@ -34,6 +34,8 @@ from bayesproof.inputs import Array
 _MAX_STATES = 1024
 #: Each of these adds to the time that compiling takes.
 _MAX_RAGGED_STATES = 32
+#: Where a variable is left, each evaluation pays for the sums, and yet NUTS cannot be used.
+_MAX_PARTIAL_STATES = 32
 
 type Terms = dict[str, Variable]
 
@@ -63,6 +65,16 @@ def sum_out(
     declared: Declared, terms: Terms, stabilise: Callable[[list[Variable]], list[Variable]]
 ) -> tuple[Terms, list[Summed]]:
     """The terms after summing, and the variables that have gone, in that order."""
+    rest, gone = _sum_within(declared, terms, stabilise, _MAX_STATES)
+    is_partial = len(gone) < sum(f.is_discrete and f.name in terms for f in declared.free)
+    if is_partial and any(one.copies > _MAX_PARTIAL_STATES for one in gone):
+        return _sum_within(declared, terms, stabilise, _MAX_PARTIAL_STATES)
+    return rest, gone
+
+
+def _sum_within(
+    declared: Declared, terms: Terms, stabilise: Callable[[list[Variable]], list[Variable]], limit: int
+) -> tuple[Terms, list[Summed]]:
     terms = dict(terms)
     gone: list[Summed] = []
 
@@ -81,7 +93,7 @@ def sum_out(
         names = involving(free)
         # An earlier sum is repeated for each state only if it depends on this variable, so a chain stays cheap.
         inner = [one for one in gone if one.log_weights in dependents([one.log_weights], [free.value])]
-        most_states = _MAX_STATES // max((one.copies for one in inner), default=1)
+        most_states = limit // max((one.copies for one in inner), default=1)
         if found := _summed(declared, free, stabilise([terms[name] for name in names]), most_states):
             terms = {name: term for name, term in terms.items() if name not in names}
             terms[free.name], summed = found
