@@ -26,6 +26,11 @@ def constant_depends_on_a_parent():
     pm.CustomDist("x", pm.HalfNormal("sd"), logp=lambda value, sd: -0.5 * (value / sd) ** 2)
 
 
+def custom_under_a_cut_parent():
+    centre = pm.Normal("centre", transform=pm.distributions.transforms.Interval(0, 3))
+    pm.CustomDist("x", centre, logp=lambda value, centre: -abs(value - centre) - np.log(2))
+
+
 def likelihood_lacks_a_constant():
     pm.CustomDist("y", pm.Normal("mu"), logp=lambda value, mu: -0.5 * (value - mu) ** 2, observed=Y)
 
@@ -53,6 +58,7 @@ def random_potential():
         (jeffreys_by_potential, {"typo": "prior"}, bp.InputError, "`typo`"),
         (flat_by_custom_density, None, bp.ImproperPriorError, "`mu`"),
         (constant_depends_on_a_parent, None, bp.UnsupportedModelError, "`x` has mass"),
+        (custom_under_a_cut_parent, None, bp.UnsupportedModelError, "told apart from the mass of `centre`"),
         (likelihood_lacks_a_constant, None, bp.UnsupportedModelError, "`y` integrates to 2.51"),
         (clipped_prior, None, bp.UnsupportedModelError, "`x`.*point mass"),
         (minibatch, None, bp.UnsupportedModelError, "`y`.*total_size"),

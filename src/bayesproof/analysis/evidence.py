@@ -165,7 +165,13 @@ def prior_mass(declared: Declared, audit: Audit, method: str, options: Options, 
     if audit.must_be_normalised and abs(mass.log_evidence) > 5 * mass.se + 1e-4:
         # Other parts of the prior may be cut on purpose, so look at the custom part alone.
         alone = auditing.prior_terms(declared, audit.must_be_normalised)
-        if alone >= names or alone & (audit.unnormalised.keys() - audit.must_be_normalised):
+        if cut := alone & (audit.unnormalised.keys() - audit.must_be_normalised):
+            raise UnsupportedModelError(
+                f"The prior of `{min(audit.must_be_normalised)}` must have mass 1. That cannot be told apart from the "
+                f"mass of `{min(cut)}`, on which it depends: {audit.unnormalised[min(cut)]}. Write one of them with "
+                "PyMC's own distributions, such as Truncated."
+            )
+        if alone >= names:
             raise UnsupportedModelError(
                 f"The prior of `{min(audit.must_be_normalised)}` has mass {np.exp(mass.log_evidence):.4g}, not 1. "
                 "Dividing by that is unsafe, as it may have a point mass, or lack a factor that depends on other "
