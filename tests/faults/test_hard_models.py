@@ -327,3 +327,23 @@ def test_lifetimes_that_are_known_only_to_an_interval():
     with np.errstate(over="ignore"):
         truth = np.log(masses @ (grid.sf(lows) - grid.sf(lows + 1)).prod(-1) @ masses)
     assert_evidence(bp.evidence(model, potentials={"seen": "likelihood"}, random_seed=0), truth)
+
+
+def test_a_regression_on_seconds_since_1970():
+    hours = np.arange(20.0)
+    y = np.random.default_rng(5).normal(5 + 0.036 * hours, 0.2)
+    time = 1.7e9 + 3600 * hours
+    model = model_of(
+        lambda: pm.Normal("y", pm.Normal("a", 0, 1e5) + pm.Normal("b") * time, pm.HalfNormal("s"), observed=y)
+    )
+    # The same line, as its height at the first hour and its rise in an hour.
+    design, change = np.column_stack([np.ones(20), hours]), np.array([[1, 1.7e9], [0, 3600]])
+    precision = np.linalg.inv(change).T @ np.diag([1e-10, 1]) @ np.linalg.inv(change)
+
+    def joint(s):
+        curvature = precision + design.T @ design / s**2
+        line = np.linalg.solve(curvature, design.T @ y / s**2)
+        fit = stats.norm.logpdf(y, design @ line, s).sum() - line @ precision @ line / 2
+        return np.exp(fit - np.linalg.slogdet(curvature)[1] / 2) / (1e5 * 3600) * stats.halfnorm.pdf(s)
+
+    assert_evidence(bp.evidence(model, random_seed=0), log_quad(joint, 0.05, 2))

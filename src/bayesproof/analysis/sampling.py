@@ -285,7 +285,11 @@ def converge(
         if not any(badness(best)):
             break
         for density, changed in remedy(plain, best):
-            previous, again = best, attempt(density, changed)
+            try:
+                previous, again = best, attempt(density, changed)
+            except BadDrawsError:
+                # nutpie can fail to adapt, and the earlier draws may yet serve.
+                continue
             # Decorrelated chains all begin in one mode, and would agree by leaving the others out.
             if remedy is not _decorrelated or again.covers(previous):
                 best = min(best, again, key=badness)

@@ -5,6 +5,7 @@ import pytensor.tensor as pt
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
+from bayesproof.graph.coordinates import MAX_WHITENED
 from bayesproof.graph.density import Density
 from bayesproof.graph.interpret import evaluate_rows
 from bayesproof.inputs import Array
@@ -24,8 +25,9 @@ def measured_log_jacobians(density: Density, rows: Array) -> Array:
         given, blocks = density.declared.given | density.split(row), []
         for start in range(0, size, step):
             # Differences of neighbouring rows keep the determinant, and cancel what all rows share, such as a mean.
+            # They lose the digits of the smaller row, which a decorrelated model cannot spare.
             shape = min(step, size - start), size
-            differences = np.eye(*shape, start) - np.eye(*shape, start - 1)
+            differences = np.eye(*shape, start) - (size > MAX_WHITENED) * np.eye(*shape, start - 1)
             parts = evaluate_rows(slopes, given, {weights: differences})
             blocks.append(sparse.csr_array(np.hstack([part.reshape(shape[0], -1) for part in parts])))
         found.append(_log_determinant(sparse.vstack(blocks, "csc")))
