@@ -3,10 +3,12 @@
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pymc.dims as pmd
 import pytensor.tensor as pt
 import pytest
+import xarray as xr
 from pymc.distributions.transforms import log, ordered
 from scipy import integrate, stats
 
@@ -304,3 +306,53 @@ def test_predictors_of_another_length_are_not_centred_on_themselves(values, pred
     model = model_of(lambda: pm.Normal("y", pm.Normal("b") * predictor(pm.Data("x", values)), observed=np.ones(6)))
     with pytest.raises(bp.InputError, match="summary of its rows"):
         bp.predict(model, at={"x": values + 1}, random_seed=0)
+
+
+def with_labelled_columns(dims=("row", "term")):
+    design = np.array([[1.0, 0], [0, 1], [1, 1]])
+    with pm.Model(coords={"term": ["age", "dose"], "row": range(3)}) as model:
+        pm.Normal("y", pm.Data("X", design, dims=dims) @ pm.Normal("b", 0, 10, dims="term"), 1e-3, observed=[1, 5, 6])
+    return model
+
+
+@pytest.mark.parametrize(
+    "new",
+    [
+        pd.DataFrame({"age": [0, 2, 1], "dose": [1, 0, 3]}),
+        pd.DataFrame({"dose": [1, 0, 3], "age": [0, 2, 1]}, index=[2, 0, 1]),
+        pd.DataFrame([[0, 1], [2, 0], [1, 3]]),
+        xr.DataArray([[1, 0, 3], [0, 2, 1]], {"term": ["dose", "age"]}, ("term", "row")),
+    ],
+)
+def test_new_predictors_are_lined_up_by_their_labels(new):
+    predicted = bp.predict(with_labelled_columns(), at={"X": new}, random_seed=0)["y"]
+    assert predicted.mean(0) == pytest.approx([5, 2, 16], 1e-3)
+
+
+def test_a_series_is_lined_up_with_the_parameters():
+    with pm.Model(coords={"site": ["a", "b"]}) as model:
+        exposure = pm.Data("exposure", [10.0, 10], dims="site")
+        pm.Poisson("y", pm.Gamma("rate", 1, 1, dims="site") * exposure, observed=[10, 109], dims="site")
+    predicted = bp.predict(model, at={"exposure": pd.Series({"b": 100, "a": 20})}, random_seed=0)["y"]
+    assert predicted.mean(0) == pytest.approx([20, 1000], 0.05)
+
+
+@pytest.mark.parametrize(
+    ("dims", "columns", "match"),
+    [
+        (("row", "term"), ["weight", "age"], "'weight' where the model's `term` has 'age'"),
+        (None, ["dose", "age"], "another order"),
+    ],
+)
+def test_labels_that_cannot_be_lined_up(dims, columns, match):
+    with pytest.raises(bp.InputError, match=match):
+        bp.predict(with_labelled_columns(dims), at={"X": pd.DataFrame([[0, 1]], columns=columns)})
+
+
+def test_new_predictors_as_the_columns_of_a_table():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("b") * pm.Data("x", [1.0, 2]) + pm.Data("z", [0.0, 0]), 1e-3, observed=[2, 4])
+    new = pd.DataFrame({"x": [3, 4], "z": [10, 0]})
+    assert bp.predict(model, at=new, random_seed=0)["y"].mean(0) == pytest.approx([16, 8], 1e-3)
+    with pytest.raises(bp.InputError, match="different indexes"):
+        bp.predict(model, at={"x": new["x"], "z": new["z"][::-1]})

@@ -185,21 +185,22 @@ def predict(
     model: Any = None,
     idata: xr.DataTree | None = None,
     *,
-    at: Mapping[str, Any] | None = None,
+    at: Mapping[str, Any] | pd.DataFrame | None = None,
     draws: int | None = None,
     random_seed: inputs.Seed = None,
     progressbar: bool = True,
 ) -> dict[str, inputs.Array]:
     """Posterior predictive draws of each observed variable, on the first axis.
 
-    `at` gives new values for the model's `pm.Data`, such as other predictors; the model is not changed.
+    `at` gives new values for the model's `pm.Data`, such as other predictors, by name or as the columns of a
+    DataFrame; the model is not changed.
     `draws` is how many of the posterior's draws to use, evenly spaced. By default that is all of them.
     `exact(model).predictive` has the closed forms, and `Comparison.average` pools several models' draws.
     """
     posterior = Posterior(model, idata, inputs.generator(random_seed), progressbar)
     fitted = posterior.declared
     count = None if draws is None else inputs.whole_number("draws", draws, at_least=1)
-    changed = Declared(with_predictors(fitted, at)) if at else None
+    changed = Declared(with_predictors(fitted, dict(at))) if at is not None and len(at.keys()) else None
     if changed is None and idata is None and fitted.free:
         # Before the model is sampled.
         refuse_if_too_many(count or _CHAINS * _DRAWS, sum(o.data.size for o in fitted.observed))

@@ -87,7 +87,9 @@ def as_type(name: str, values: Array, dtype: str) -> Array:
     with np.errstate(invalid="ignore"):
         cast = values.astype(dtype)
     if not dtype.startswith("float"):
-        inputs.require(name, values, cast == values, f"hold whole numbers that fit its type, {dtype}")
+        inputs.require(
+            name, values, cast == values, f"hold whole numbers, as the model declares it {dtype} and not float"
+        )
     return cast
 
 

@@ -19,6 +19,7 @@ from bayesproof.graph.declared import Declared
 from bayesproof.graph.dims import as_tensors, with_dims_of
 from bayesproof.graph.editing import as_type, snapshot
 from bayesproof.graph.interpret import Evaluation, substitute, value_ancestors
+from bayesproof.graph.labels import lined_up, refuse_if_shuffled
 from bayesproof.graph.linear import at_start
 from bayesproof.graph.names import spellings
 from bayesproof.graph.variables import family, is_random
@@ -30,15 +31,18 @@ _OF_CATEGORIES = ("Categorical", "Multinomial", "Dirichlet", "DirichletMultinomi
 def with_predictors(fitted: Declared, values: Mapping[str, Any]) -> pm.Model:
     """A copy of the model with other values in its `pm.Data`."""
     model, copy = fitted.model, snapshot(fitted.model)
+    aligned = {}
     for key, new in values.items():
         variable = model.named_vars.get(spellings(model).get(key))
         if variable not in model.data_vars or not hasattr(variable, "set_value"):
             raise InputError(f"`at` names `{key}`, which is not a `pm.Data` of the model.")
-        array = inputs.with_ndim(key, inputs.finite(key, new), variable.ndim)
+        aligned[key] = lined_up(model, variable.name, key, new)
+        array = inputs.with_ndim(key, inputs.finite(key, aligned[key]), variable.ndim)
         if not np.array_equal(array, variable.get_value(borrow=True)):
             _refuse_if_ignored(model, key, variable)
             _refuse_if_rows_are_bound(fitted, key, variable)
         copy.named_vars[variable.name].set_value(as_type(key, array, variable.dtype))
+    refuse_if_shuffled(aligned)
     return copy
 
 
