@@ -7,6 +7,7 @@ from scipy import special, stats
 
 import bayesproof as bp
 from bayesproof.analysis import integration
+from bayesproof.bridge.estimator import Run
 from bayesproof.bridge.partition import MissedModeError
 from tests.helpers import assert_evidence, basic, model_of
 
@@ -85,13 +86,57 @@ def test_a_spike_that_the_graph_does_not_show_is_found_by_the_search():
 def test_a_retry_may_not_drop_a_mode_that_was_weighed(monkeypatch):
     refusal = MissedModeError("A heavy mode was found.")
     refusal.least = 0.0
-    refusals, bridge = [refusal], integration.bridge_all_modes
+    refusals, bridge_all_modes = [refusal], integration.bridge_all_modes
 
     def refuse_once(*arguments):
         if refusals:
             raise refusals.pop()
-        return bridge(*arguments)
+        return bridge_all_modes(*arguments)
 
     monkeypatch.setattr(integration, "bridge_all_modes", refuse_once)
     with pytest.raises(MissedModeError, match="heavy mode"):
         bp.evidence(basic(), method="bridge", random_seed=0)
+
+
+SIX_TIED = np.repeat(np.arange(7.0, 15), [1, 2, 3, 6, 4, 2, 1, 1])
+FOUR_TIED = np.repeat(np.arange(5.0, 15), [1, 1, 2, 3, 4, 3, 2, 2, 1, 1])
+
+
+def robust(y, least_nu=0, group=0, unit=1):
+    with pm.Model() as model:
+        mu = pm.Normal("mu", 10 * unit, 10 * unit, shape=len(np.unique(group)))
+        nu = least_nu + pm.Gamma("nu", 2, 0.1)
+        pm.StudentT("y", nu, mu=mu[group], sigma=pm.HalfNormal("s", 10 * unit), observed=y * unit)
+    return model
+
+
+def robust_by_quadrature(y, least_nu):
+    """Of the broad peak alone."""
+    mu, s, nu = np.meshgrid(np.linspace(3, 17, 90), np.geomspace(0.2, 20, 70), np.geomspace(0.02, 300, 70), sparse=True)
+    prior = stats.norm.logpdf(mu, 10, 10) + stats.halfnorm.logpdf(s, 0, 10) + stats.gamma.logpdf(nu, 2, 0, 10)
+    joint = prior + np.log(s * nu) + sum(stats.t.logpdf(value, least_nu + nu, mu, s) for value in y)
+    return special.logsumexp(joint) + np.log(14 / 89 * np.log(100) / 69 * np.log(15_000) / 69)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: robust(SIX_TIED),
+        lambda: robust(SIX_TIED, unit=1e-5),
+        lambda: robust(np.append(SIX_TIED, SIX_TIED + 3), group=np.repeat([0, 1], 20)),
+        lambda: robust(np.random.default_rng(0).normal(10, 2, 3000).round()),
+    ],
+)
+def test_a_spike_under_heavy_tails_is_refused_though_no_search_finds_it(build, monkeypatch):
+    monkeypatch.setattr(
+        integration, "bridge_all_modes", lambda target, draws, far, *rest: Run(target, draws, *rest).finish()
+    )
+    with pytest.raises(bp.ImproperPriorError, match=r"that of a spike.* values of `y` exactly.*`s.*`nu`"):
+        bp.evidence(build(), random_seed=1)
+
+
+@pytest.mark.parametrize(("y", "least_nu", "is_noted"), [(FOUR_TIED, 0, True), (SIX_TIED, 2, False)])
+def test_ties_that_add_little_within_the_precision_of_floats(y, least_nu, is_noted):
+    evidence = bp.evidence(robust(y, least_nu), random_seed=1)
+    assert_evidence(evidence, robust_by_quadrature(y, least_nu), truth_error=2e-5)
+    assert any("precision of floats" in note for note in evidence.notes) == is_noted

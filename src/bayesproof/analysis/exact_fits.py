@@ -4,7 +4,8 @@ As their noise s vanishes, n values give a factor s⁻ⁿ, and the k parameters 
 Chains seldom go there, so it is read from the graph.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -30,16 +31,52 @@ _STEPS = np.arange(80.0)
 _STRAIGHT = 0.005
 
 
+@dataclass(frozen=True)
+class Ray:
+    """Rows of the model's values that fit some data exactly, with less and less noise."""
+
+    rows: Array
+    #: (row, datum)
+    misfit: Array
+    noise: Array
+    #: How many directions the data pin down.
+    pinned: int
+    observed: str
+    scale: str
+
+    @property
+    def cause(self) -> str:
+        return (
+            f"The model can fit {self.noise.shape[1]} values of `{self.observed}` exactly, as when they are tied, and "
+            f"`{self.scale}` can take their noise to zero"
+        )
+
+    def log_masses(self, plain: Density, steps: Array, rows: Array) -> Array:
+        """Roughly, what each of these steps holds, at these rows for them."""
+        terms = total([plain.declared.terms[name] for name in plain.terms])
+        heights = values_or_nan(terms, plain.declared.given, plain.declared.split(rows))
+        return heights + self.pinned * np.log(self.noise[steps, 0])
+
+
 @np.errstate(all="ignore")
 def refuse_if_fitted_exactly(plain: Density) -> None:
-    declared = plain.declared
-    readings = _with_unknown_noise(plain)
-    if not 0 < sum(one.observed.data.size for one in readings) * declared.size <= _MOST_WORK:
+    start = plain.declared.start + _is_real(plain) * np.random.default_rng(0).uniform(-0.3, 0.3, plain.declared.size)
+    for ray in rays(plain, _with_unknown_noise(plain), start, _all_if_few):
+        if _is_endless(plain, ray):
+            raise ImproperPriorError(
+                f"The evidence is infinite. {ray.cause}. Keep the noise from zero, by an inverse Gamma prior or a "
+                "bound; or model the rounding of the data."
+            )
+
+
+def rays(plain: Density, readings: list[Reading], start: Array, choose: Callable[[Array], Array]) -> Iterator[Ray]:
+    """One for each scale that has one. Given the misfits at `_with_steps` of its data, `choose` picks those to fit."""
+    declared, is_real = plain.declared, _is_real(plain)
+    sizes = [one.observed.data.size for one in readings]
+    if not 0 < sum(sizes) * declared.size <= _MOST_WORK:
         return
     parts = zip(*((one.data - one.location, one.noise) for one in readings), strict=True)
     graphs = declared.in_values([pt.concatenate(part) for part in parts])
-    is_real = np.concatenate([np.full(len(declared.start[f.columns]), not f.is_discrete) for f in declared.free])
-    start = declared.start + is_real * np.random.default_rng(0).uniform(-0.3, 0.3, declared.size)
 
     def misfits_and_noises(rows: Array) -> list[Array]:
         return evaluate_rows(graphs, declared.given, declared.split(rows))
@@ -50,25 +87,26 @@ def refuse_if_fitted_exactly(plain: Density) -> None:
     misfits, noises = misfits_and_noises(_with_steps(start, is_real))
     for column in np.flatnonzero((noises[1:] != noises[0]).any(1)):
         own = np.flatnonzero(noises[1 + column] != noises[0])
-        if len(own) > _MOST_FITTED or not np.isfinite(misfits[:, own]).all():
+        if not np.isfinite(misfits[:, own]).all() or not len(own := own[choose(misfits[:, own])]):
             continue
-        fit = _exact_fit(partial(misfits_of, own), start, is_real, misfits[:, own])
-        if fit is None:
-            continue
-        point, pinned = fit
-        way = np.sign(noises[0, own[0]] - noises[1 + column, own[0]]) * np.eye(1, declared.size, column)
-        ray = point + _STEPS[:, None] * way
-        left, noise = (x[:, own] for x in misfits_and_noises(ray))
-        # Floats fit only so closely.
-        is_resolved = (np.abs(left) < 1e-6 * noise).all(1)
-        if _is_endless(plain, ray[is_resolved][-4:], noise[is_resolved][-4:, 0], pinned):
-            names = np.repeat([one.observed.name for one in readings], [one.observed.data.size for one in readings])
-            scale = declared.column_names[column]
-            raise ImproperPriorError(
-                f"The evidence is infinite. The model can fit {len(own)} values of `{names[own[0]]}` exactly, as when "
-                f"they are tied, and `{scale}` can take their noise to zero. Keep the noise from zero, by an inverse "
-                "Gamma prior or a bound; or model the rounding of the data."
-            )
+        if fit := _exact_fit(partial(misfits_of, own), start, is_real, misfits[:, own]):
+            point, pinned = fit
+            way = np.sign(noises[0, own[0]] - noises[1 + column, own[0]]) * np.eye(1, declared.size, column)
+            rows = point + _STEPS[:, None] * way
+            # A few rows at a time, as the data that are not fitted may be many.
+            chunks = np.array_split(rows, min(len(rows), 1 + len(rows) * sum(sizes) // _MOST_WORK))
+            left, noise = np.hstack([[x[:, own] for x in misfits_and_noises(chunk)] for chunk in chunks])
+            observed = readings[np.searchsorted(np.cumsum(sizes), own[0], "right")].observed
+            yield Ray(rows, left, noise, pinned, observed.name, declared.column_names[column])
+
+
+def _is_real(plain: Density) -> Array:
+    declared = plain.declared
+    return np.concatenate([np.full(len(declared.start[f.columns]), not f.is_discrete) for f in declared.free])
+
+
+def _all_if_few(misfits: Array) -> Array:
+    return np.full(misfits.shape[1], misfits.shape[1] <= _MOST_FITTED)
 
 
 def _with_unknown_noise(plain: Density) -> list[Reading]:
@@ -114,11 +152,12 @@ def _exact_fit(
     return (point, pinned) if is_inside else None
 
 
-def _is_endless(plain: Density, ray: Array, noise: Array, pinned: int) -> bool:
-    """Whether the noise falls along these rows, and each step holds as much mass as the last."""
-    declared = plain.declared
-    if len(ray) < 4 or not (noise[1:] < 0.9 * noise[:-1]).all():
+def _is_endless(plain: Density, ray: Ray) -> bool:
+    """Whether the noise goes on falling, and each step holds as much mass as the last."""
+    # Floats fit only so closely.
+    steps = np.flatnonzero((np.abs(ray.misfit) < 1e-6 * ray.noise).all(1))[-4:]
+    noise = ray.noise[steps, 0]
+    if len(steps) < 4 or not (noise[1:] < 0.9 * noise[:-1]).all():
         return False
-    heights = values_or_nan(total([declared.terms[name] for name in plain.terms]), declared.given, declared.split(ray))
-    slopes = np.diff(heights + pinned * np.log(noise))
+    slopes = np.diff(ray.log_masses(plain, steps, ray.rows[steps]))
     return bool(np.ptp(slopes) < _STRAIGHT and slopes[-1] > -_STRAIGHT)

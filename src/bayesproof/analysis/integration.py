@@ -8,6 +8,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from bayesproof.analysis.exact_fits import refuse_if_fitted_exactly
+from bayesproof.analysis.heavy_tails import checked_for_ties
 from bayesproof.analysis.sampling import SHORT_DEPTH, converge, prepared, sample_by_pymc, smoothed
 from bayesproof.bridge import estimator, quadrature
 from bayesproof.bridge.checks import MissingMassError
@@ -117,7 +118,12 @@ def without_parameters(plain: Density) -> Integral:
 def by_quadrature(plain: Density, target_se: float | None) -> tuple[Integral, Array]:
     """Also the posterior weight of each of the integral's `typical` rows."""
     refuse_if_fitted_exactly(plain)
-    return with_fallback(plain, partial(_on_a_grid, target_se=target_se))
+    integral, weights = with_fallback(plain, partial(_on_a_grid, target_se=target_se))
+    return _checked_for_ties(plain, integral), weights
+
+
+def _checked_for_ties(plain: Density, integral: Integral) -> Integral:
+    return replace(integral, evidence=checked_for_ties(plain, integral.evidence, integral.typical[0]))
 
 
 def _on_a_grid(density: Density, target_se: float | None) -> tuple[Integral, Array]:
@@ -151,7 +157,8 @@ def by_bridge(
     """
     refuse_if_fitted_exactly(plain)
     with progress("Integrating", options.progressbar):
-        return with_fallback(plain, partial(_bridge, trace=trace, options=options, rng=rng, is_whole=is_whole))
+        integral = with_fallback(plain, partial(_bridge, trace=trace, options=options, rng=rng, is_whole=is_whole))
+    return _checked_for_ties(plain, integral)
 
 
 def _bridge(
