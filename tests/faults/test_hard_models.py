@@ -347,3 +347,13 @@ def test_a_regression_on_seconds_since_1970():
         return np.exp(fit - np.linalg.slogdet(curvature)[1] / 2) / (1e5 * 3600) * stats.halfnorm.pdf(s)
 
     assert_evidence(bp.evidence(model, random_seed=0), log_quad(joint, 0.05, 2))
+
+
+@pytest.mark.slow
+def test_the_effort_allows_for_a_distribution_that_pymc_evaluates_in_python():
+    x, height, y = np.linspace(-1, 3, 9), np.array([2, 1, 0, 0, 3, 5, 2, 1, 1.0]), [0.1, 0.5]
+    model = model_of(lambda: pm.Normal("y", pm.Interpolated("m", x, height), observed=y))
+    joint = log_quad(lambda m: np.interp(m, x, height) * stats.norm.pdf(y, m).prod(), -1, 3, points=x)
+    evidence = bp.evidence(model, random_seed=1)
+    assert_evidence(evidence, joint - np.log(np.trapezoid(height, x)), max_se=0.05)
+    assert evidence.diagnostics["evaluations"] < 200_000

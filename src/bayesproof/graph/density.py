@@ -18,7 +18,7 @@ from bayesproof.graph.compiled import Compiled
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.discrete import Summed, sum_out
 from bayesproof.graph.faults import explain_impossible
-from bayesproof.graph.guards import within_bounds
+from bayesproof.graph.guards import runs_in_python, within_bounds
 from bayesproof.graph.interpret import (
     Evaluation,
     dependents,
@@ -312,4 +312,4 @@ def _cost(node: Apply, state: Evaluation) -> float:
         return 2000 + 0.3 * size**1.5 + 20 * size
     if isinstance(op, HasInnerGraph):
         return 500 + 100 * size
-    return 50_000 if is_foreign(op) else 0.7 * size + 25 * (size > 1)
+    return 50_000 if is_foreign(op) or runs_in_python(op) else 0.7 * size + 25 * (size > 1)

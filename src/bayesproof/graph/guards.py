@@ -64,10 +64,14 @@ def guarded(outputs: Sequence[Variable], errors: deque[Exception]) -> list[Varia
     """The graphs with whatever a Python operation raises added to `errors`, and turned into a failed assertion."""
     memo: dict[Variable, Variable] = {}
     for node in toposort(outputs):
-        runs_in_python = numba_funcify.dispatch(type(node.op)) is numba_funcify.dispatch(object)
-        # PyTensor rewrites its own such operations into others that do compile.
-        is_kept = is_foreign(node.op) or type(node.op).__module__.startswith("pymc.")
-        if runs_in_python and is_kept and all(isinstance(v.type, DenseTensorType) for v in node.outputs):
+        if runs_in_python(node.op) and all(isinstance(v.type, DenseTensorType) for v in node.outputs):
             *results, has_run = _Guarded(node, errors)(*substitute(node.inputs, memo))
             memo.update({old: Assert()(new, has_run) for old, new in zip(node.outputs, results, strict=True)})
     return substitute(outputs, memo)
+
+
+def runs_in_python(op: Op) -> bool:
+    """Whether Numba has no code for the operation, and calls back into Python."""
+    # PyTensor rewrites its own such operations into others that do compile.
+    is_kept = is_foreign(op) or type(op).__module__.startswith("pymc.")
+    return is_kept and numba_funcify.dispatch(type(op)) is numba_funcify.dispatch(object)
