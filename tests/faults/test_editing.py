@@ -263,6 +263,10 @@ def test_a_latent_process_is_not_carried_to_new_inputs():
         lambda x: x / x.shape[0],
         lambda x: (fitted := pm.Normal("a") * x) - fitted.mean(),
         lambda x: pt.where(x > x.mean(), 1.0, 0.0),
+        lambda x: x - (mates := pt.eq(x[:, :1] > 3, x[:, 0] > 3)) @ x / mates.sum(1, keepdims=True),
+        lambda x: pt.linalg.qr(x, mode="economic")[0],
+        lambda x: pt.argsort(pt.argsort(x, 0), 0),
+        lambda x: pt.special.softmax(x, axis=0),
     ],
 )
 def test_new_predictors_are_not_centred_on_themselves(summarised):
@@ -320,6 +324,7 @@ def with_labelled_columns(dims=("row", "term")):
     [
         pd.DataFrame({"age": [0, 2, 1], "dose": [1, 0, 3]}),
         pd.DataFrame({"dose": [1, 0, 3], "age": [0, 2, 1]}, index=[2, 0, 1]),
+        pd.DataFrame({"name": list("abc"), "dose": [1, 0, 3], "age": [0, 2, 1]}),
         pd.DataFrame([[0, 1], [2, 0], [1, 3]]),
         xr.DataArray([[1, 0, 3], [0, 2, 1]], {"term": ["dose", "age"]}, ("term", "row")),
     ],
@@ -356,3 +361,12 @@ def test_new_predictors_as_the_columns_of_a_table():
     assert bp.predict(model, at=new, random_seed=0)["y"].mean(0) == pytest.approx([16, 8], 1e-3)
     with pytest.raises(bp.InputError, match="different indexes"):
         bp.predict(model, at={"x": new["x"], "z": new["z"][::-1]})
+
+
+def test_new_data_that_are_only_observed():
+    with pm.Model() as model:
+        true = pm.Normal("true", shape=3)
+        pm.Normal("measured", true, 0.1, observed=pm.Data("x", Y))
+        pm.Normal("y", pm.Normal("b") * true, observed=Y)
+    with pytest.raises(bp.InputError, match="no likelihood's parameters use it"):
+        bp.predict(model, at={"x": np.ones(3)})

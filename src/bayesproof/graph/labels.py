@@ -29,7 +29,8 @@ def lined_up(model: pm.Model, name: str, key: str, values: Any) -> Any:
                     )
         elif axis or dim in of_parameters:
             known = _labels_of(model, dim)
-            if _is_shuffled(labels, known):
+            has_spare_columns = axis and dim in of_parameters and labels.is_unique and known.isin(labels).all()
+            if has_spare_columns or _is_shuffled(labels, known):
                 order = labels.get_indexer(known)
                 values = (
                     values.take(order, axis) if hasattr(values, "axes") else values.isel({values.dims[axis]: order})

@@ -21,7 +21,7 @@ from bayesproof.graph.discrete import Summed, Way, fill_in
 from bayesproof.graph.draft import twin
 from bayesproof.graph.identity import Points
 from bayesproof.graph.interpret import Evaluation, Values, evaluate, evaluate_rows, generators, substitute
-from bayesproof.graph.variables import Observed, family, is_random, parameters
+from bayesproof.graph.variables import Observed, all_parameters, family, is_random, parameters
 from bayesproof.inputs import Array
 
 _MAX_WORK = 100_000_000
@@ -159,15 +159,6 @@ def _leading(shape: tuple[int, ...], most: int | None) -> tuple[int, ...]:
     return shape if most is None or prod(shape) <= most else (max(1, most // prod(shape[1:])), *shape[1:])
 
 
-def _arguments(rv: Variable) -> list[Variable]:
-    """The parameters of a distribution and of those that it is built from, but not their sizes."""
-    found = []
-    for variable in parameters(rv) or rv.owner.inputs:
-        if isinstance(variable.type, pt.TensorType):
-            found += _arguments(variable) if is_random(variable.owner) else [variable]
-    return found
-
-
 def _new_size(fitted: Declared, name: str, draws: Points, rv: Variable, state: Evaluation) -> list[int] | None:
     """The old size, with each axis as long as the parameters now are along it. None if that is no change."""
     observed = next(o for o in fitted.observed if o.name == name)
@@ -178,7 +169,7 @@ def _new_size(fitted: Declared, name: str, draws: Points, rv: Variable, state: E
     before = Evaluation(fitted.given | {variable: draws[key][0] for key, variable in fitted.natural.items()})
     old = list(observed.data.shape[: rv.ndim - rv.owner.op.ndim_supp])
     size = old.copy()
-    for was, now in zip(_arguments(old_rv), _arguments(rv), strict=True):
+    for was, now in zip(all_parameters(old_rv), all_parameters(rv), strict=True):
         for axis, (length, new_length) in enumerate(zip(np.shape(before[was]), np.shape(state[now]), strict=True)):
             alike = [i for i in range(len(old)) if length in (1, old[i])]
             # Where several axes are as long, parameters line up with the data as they would broadcast.

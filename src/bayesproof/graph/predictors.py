@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -20,9 +21,9 @@ from bayesproof.graph.dims import as_tensors, with_dims_of
 from bayesproof.graph.editing import as_type, snapshot
 from bayesproof.graph.interpret import Evaluation, substitute, value_ancestors
 from bayesproof.graph.labels import lined_up, refuse_if_shuffled
-from bayesproof.graph.linear import at_start
 from bayesproof.graph.names import spellings
-from bayesproof.graph.variables import family, is_random
+from bayesproof.graph.variables import all_parameters, family, is_random
+from bayesproof.inputs import Array
 
 #: Their last parameter is rightly normalised over its last axis.
 _OF_CATEGORIES = ("Categorical", "Multinomial", "Dirichlet", "DirichletMultinomial")
@@ -31,19 +32,37 @@ _OF_CATEGORIES = ("Categorical", "Multinomial", "Dirichlet", "DirichletMultinomi
 def with_predictors(fitted: Declared, values: Mapping[str, Any]) -> pm.Model:
     """A copy of the model with other values in its `pm.Data`."""
     model, copy = fitted.model, snapshot(fitted.model)
-    aligned = {}
+    aligned, changed = {}, {}
     for key, new in values.items():
         variable = model.named_vars.get(spellings(model).get(key))
         if variable not in model.data_vars or not hasattr(variable, "set_value"):
-            raise InputError(f"`at` names `{key}`, which is not a `pm.Data` of the model.")
+            raise InputError(
+                f"`at` names `{key}`, which is not a `pm.Data` of the model. Hold the predictors in one; or, for "
+                "Bambi, use its own `predict`."
+            )
         aligned[key] = lined_up(model, variable.name, key, new)
         array = inputs.with_ndim(key, inputs.finite(key, aligned[key]), variable.ndim)
         if not np.array_equal(array, variable.get_value(borrow=True)):
             _refuse_if_ignored(model, key, variable)
             _refuse_if_rows_are_bound(fitted, key, variable)
+            changed[key] = variable
         copy.named_vars[variable.name].set_value(as_type(key, array, variable.dtype))
     refuse_if_shuffled(aligned)
+    _refuse_if_without_effect(model, copy, changed)
     return copy
+
+
+def _refuse_if_without_effect(model: pm.Model, copy: pm.Model, changed: Mapping[str, Variable]) -> None:
+    """New responses may come with new predictors, or set the number of rows. Else they would be passed over."""
+    used = value_ancestors([x for rv in model.observed_RVs for x in rv.owner.inputs], model.basic_RVs)
+    if changed and not any(
+        data in used or data.get_value(borrow=True).shape != copy[data.name].get_value(borrow=True).shape
+        for data in changed.values()
+    ):
+        raise InputError(
+            f"`at` changes `{min(changed)}`, but no likelihood's parameters use it, so the predictions would not "
+            "follow it. Data that are only observed are simulated anew."
+        )
 
 
 def _refuse_if_ignored(model: pm.Model, key: str, data: Variable) -> None:
@@ -80,8 +99,12 @@ def _refuse_if_ignored(model: pm.Model, key: str, data: Variable) -> None:
 
 def _refuse_if_rows_are_bound(fitted: Declared, key: str, data: Variable) -> None:
     """New rows would be measured from each other, or correlated with each other, and not with the fitted ones."""
-    model, start, state = fitted.model, at_start(fitted), Evaluation({})
-    values = {name: start[natural] for name, natural in fitted.natural.items()}
+    model, state = fitted.model, Evaluation({})
+    # Coefficients start at zero, which would hide the data.
+    point = fitted.start.copy()
+    for free in (free for free in fitted.free if not free.is_discrete):
+        point[free.columns] += np.random.default_rng(0).uniform(0.1, 0.3, len(point[free.columns]))
+    values = {name: rows[0] for name, rows in fitted.constrain(point[None]).items()} if fitted.free else {}
     values |= {observed.name: observed.data for observed in fitted.observed}
     swaps = {model[name]: with_dims_of(model[name], pt.as_tensor(value)) for name, value in values.items()}
     shape = np.shape(state[data])
@@ -98,17 +121,46 @@ def _refuse_if_rows_are_bound(fitted: Declared, key: str, data: Variable) -> Non
         lengths = {n for n in (shape[axis], *observed.data.shape[:1]) if 1 < n <= shape[axis]}
         if family(observed.rv) in _OF_CATEGORIES:
             lengths -= {np.shape(state[graphs[-1]])[-1]}
-        fewer = Evaluation({data: np.delete(state[data], 0, axis)})
-        for node in toposort(graphs):
-            if isinstance(node.op, Elemwise) and data in ancestors(node.inputs) and _is_known(node.outputs[0]):
-                rows = lengths.intersection(np.shape(state[node.outputs[0]]))
-                shared = [x for x in node.inputs if rows and rows.isdisjoint(np.shape(state[x]))]
-                if any(_follows_rows(x, data, state, fewer) for x in shared):
-                    raise InputError(
-                        f"`at` changes `{key}`, but the model uses a summary of its rows, such as their mean or the "
-                        "first of them, and was fitted with the old one. Compute that from the array, so that it is a "
-                        "fixed number in the model."
-                    )
+        if _shares_a_summary(graphs, data, axis, lengths, state) or (
+            shape[axis] in lengths and _needs_later_rows(model, graphs, shape[axis], state)
+        ):
+            raise InputError(
+                f"`at` changes `{key}`, but the model uses a summary of its rows, such as their mean, their ranks or "
+                "the first of them, and was fitted with the old one. Compute that from the array, outside the model."
+            )
+
+
+def _shares_a_summary(graphs: list[Variable], data: Variable, axis: int, lengths: set[int], state: Evaluation) -> bool:
+    """Whether an array with one of these numbers of rows is combined with one value, for all rows, of the data."""
+    fewer = Evaluation({data: np.delete(state[data], 0, axis)})
+    for node in toposort(graphs):
+        if isinstance(node.op, Elemwise) and data in ancestors(node.inputs) and _is_known(node.outputs[0]):
+            rows = lengths.intersection(np.shape(state[node.outputs[0]]))
+            shared = [x for x in node.inputs if rows and rows.isdisjoint(np.shape(state[x]))]
+            if any(_follows_rows(x, data, state, fewer) for x in shared):
+                return True
+    return False
+
+
+@np.errstate(all="ignore")
+def _needs_later_rows(model: pm.Model, graphs: list[Variable], count: int, state: Evaluation) -> bool:
+    """Whether the parameters of the first rows change when the data lose the rest. A series may use earlier rows."""
+    tables = {data: state[data] for data in model.data_vars if count in np.shape(state[data])}
+    graphs = [part for x in graphs for part in (all_parameters(x) if is_random(x.owner) else [x])]
+
+    def parameters_at(rows: Array) -> list[Array]:
+        taken = Evaluation({data: table.take(rows, table.shape.index(count)) for data, table in tables.items()})
+        return [taken[graph] for graph in graphs if graph.ndim and _is_known(graph)]
+
+    # Backwards too, as sorted data would keep their ranks.
+    for order, kept in product([np.arange(count), np.arange(count)[::-1]], [count - 1, (count + 1) // 2]):
+        # A model with a fixed number of rows can be asked only about those.
+        with suppress(ValueError, AssertionError, IndexError):
+            for whole, part in zip(parameters_at(order), parameters_at(order[:kept]), strict=True):
+                first = whole[tuple(map(slice, part.shape))]
+                if whole.shape != part.shape and not np.allclose(part, first, 1e-6, 1e-9 * abs(first).max(), True):
+                    return True
+    return False
 
 
 def _is_known(graph: Variable) -> bool:

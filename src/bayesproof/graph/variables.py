@@ -149,3 +149,12 @@ def initial_value(rv: Variable, transform: Any, initval: Any, state: Evaluation)
 
 def listed(variables: Iterable[Free]) -> str:
     return ", ".join(f"`{free.name}`" for free in variables)
+
+
+def all_parameters(rv: Variable) -> list[Variable]:
+    """The parameters of a distribution and of those that it is built from, but not their sizes."""
+    found = []
+    for variable in parameters(rv) or rv.owner.inputs:
+        if isinstance(variable.type, pt.TensorType):
+            found += all_parameters(variable) if is_random(variable.owner) else [variable]
+    return found
