@@ -28,6 +28,7 @@ _RISING = 0.1
 @np.errstate(all="ignore")
 def checked_for_ties(plain: Density, evidence: Evidence, typical: Array) -> Evidence:
     """With the share of any spike at tied values in its error; or refused, if that share is large."""
+    shares, notes = [], []
     for observed in plain.declared.observed:
         reading = reading_of(observed) if observed.name in plain.terms and family(observed.rv) in _HEAVY else None
         if reading is None or np.unique_counts(observed.data).counts.max(initial=0) < 2:
@@ -41,9 +42,9 @@ def checked_for_ties(plain: Density, evidence: Evidence, typical: Array) -> Evid
                     "the tails from being so heavy, as by `nu` of at least 2; keep the noise from zero, by an inverse "
                     "Gamma prior; or model the rounding of the data."
                 )
-            note = f"{ray.cause}. Down to the precision of floats that is within the error, and past it is left out."
-            evidence = replace(evidence, se=float(np.hypot(evidence.se, share)), notes=(*evidence.notes, note))
-    return evidence
+            shares.append(share)
+            notes = [f"{ray.cause}. Down to the precision of floats that is within the error, and past it is left out."]
+    return replace(evidence, se=float(np.hypot(evidence.se, sum(shares))), notes=(*evidence.notes, *notes))
 
 
 def _largest_ties(misfits: Array) -> Array:
@@ -69,10 +70,9 @@ def _rising_mass(plain: Density, reading: Reading, ray: Ray) -> float | None:
     if len(steps) < 2 or not ray.noise[steps[1], 0] < 0.9 * ray.noise[steps[0], 0]:
         return None
     is_tail = np.zeros(declared.size, bool)
-    for free in {*declared.used_by(*parameters(reading.observed.rv))} - {
-        *declared.used_by(reading.location, reading.noise)
-    }:
-        is_tail[free.columns] = not free.is_discrete
+    others = declared.used_by(reading.location, reading.noise)
+    for free in declared.used_by(*parameters(reading.observed.rv)):
+        is_tail[free.columns] = not free.is_discrete and free not in others
 
     def masses(tail: float) -> Array:
         return np.nan_to_num(ray.log_masses(plain, steps, np.where(is_tail, tail, ray.rows[steps])), nan=-1e300)

@@ -32,9 +32,8 @@ def lined_up(model: pm.Model, name: str, key: str, values: Any) -> Any:
             has_spare_columns = axis and dim in of_parameters and labels.is_unique and known.isin(labels).all()
             if has_spare_columns or _is_shuffled(labels, known):
                 order = labels.get_indexer(known)
-                values = (
-                    values.take(order, axis) if hasattr(values, "axes") else values.isel({values.dims[axis]: order})
-                )
+                by_position = values if isinstance(values, xr.DataArray) else values.iloc
+                values = by_position[(slice(None),) * axis + (order,)]
             elif len(labels) == len(known) and not labels.equals(known) and labels.isin(known).any():
                 raise InputError(
                     f"`{key}` has the label {labels[labels != known][0]!r} where the model's `{dim}` has "
