@@ -140,3 +140,12 @@ def test_ties_that_add_little_within_the_precision_of_floats(y, least_nu, is_not
     evidence = bp.evidence(robust(y, least_nu), random_seed=1)
     assert_evidence(evidence, robust_by_quadrature(y, least_nu), truth_error=2e-5)
     assert any("precision of floats" in note for note in evidence.notes) == is_noted
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [1, 3])
+def test_a_neck_that_is_still_heavy_where_rounding_hides_it(seed):
+    """Each unit of log ν holds the same mass."""
+    model = model_of(lambda: pm.Beta("y", mu=pm.Beta("mu", 2, 2), nu=pm.HalfCauchy("nu", 10), observed=[0.3] * 3))
+    with pytest.raises(bp.BadDrawsError, match="may be infinite"):
+        bp.evidence(model, random_seed=seed)

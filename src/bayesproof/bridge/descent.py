@@ -74,7 +74,8 @@ def with_necks(run: Run, rows: Array, visited: Evidence) -> Evidence:
         amount = f"At least {share:.0%}" if share > _MOST_UNFINISHED else "An unknown part"
         raise FunnelError(
             f"{amount} of the posterior lies down a funnel in `{name}`, where the draws do not go. Write "
-            "the effects non-centred, as a scale times standard variables; or keep the scale's prior away from zero.",
+            "the effects non-centred, as a scale times standard variables; or keep the scale's prior away from zero. "
+            "If it can shrink onto tied data, the evidence may be infinite.",
             visited,
         )
     note = f"About {share:.1%} of the posterior lies down a funnel in `{name}`, where the draws are too few."
@@ -117,10 +118,14 @@ def _lacking(run: Run, rows: Array, visited: Evidence, tail: _Tail, earlier: lis
         return float((is_ours * run.share_cut_off(x, visited.log_evidence)).mean())
 
     # Until a slab has been weighed, the whole tail is in doubt.
-    total, last = 0.0, _START
+    total, last, above = 0.0, _START, _START
     for log_mass, particles in _slabs(run.target, rows, tail, run.rng):
         mass = float(np.exp(min(log_mass - visited.log_evidence, 30)))
-        last = mass * cut_off(particles)
+        # Far down, a high density may be rounding error. The proposal cannot count what lies there either.
+        if (run.target.rounding_at(particles[:: _PARTICLES // 8]) > run.target.tolerated_rounding).mean() >= 0.5:
+            last = max(last, min(mass, above))
+            break
+        last, above = mass * cut_off(particles), mass
         total += last
         if mass < _LIGHT_SLAB * visited.se:
             last = 0.0
@@ -143,8 +148,5 @@ def _slabs(target: Target, rows: Array, tail: _Tail, rng: np.random.Generator) -
         except UnreliableEstimateError:
             return
         particles = found.draws[0]
-        # Far down, a high density may be rounding error.
-        if (target.rounding_at(particles[:: _PARTICLES // 8]) > target.tolerated_rounding).mean() >= 0.5:
-            return
         yield found.log_evidence, particles
         low, thickness = low + thickness, thickness * _THICKER
