@@ -370,3 +370,8 @@ def test_new_data_that_are_only_observed():
         pm.Normal("y", pm.Normal("b") * true, observed=Y)
     with pytest.raises(bp.InputError, match="no likelihood's parameters use it"):
         bp.predict(model, at={"x": np.ones(3)})
+
+
+def test_one_row_of_a_table_lacks_an_axis():
+    with pytest.raises(bp.InputError, match="must have 2 dimension"):
+        bp.predict(with_labelled_columns(), at={"X": pd.Series({"dose": 1, "age": 0})})

@@ -14,6 +14,8 @@ from bayesproof.errors import InputError
 
 def lined_up(model: pm.Model, name: str, key: str, values: Any) -> Any:
     """The values, in the model's order along each axis that is not one of rows. Rows keep the order that they have."""
+    if getattr(values, "ndim", None) != model[name].ndim:
+        return values
     dims = model.named_vars_to_dims.get(name) or ()
     if isinstance(values, xr.DataArray) and set(values.dims) == set(dims):
         values = values.transpose(*dims)
