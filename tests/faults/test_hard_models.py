@@ -357,3 +357,19 @@ def test_the_effort_allows_for_a_distribution_that_pymc_evaluates_in_python():
     evidence = bp.evidence(model, random_seed=1)
     assert_evidence(evidence, joint - np.log(np.trapezoid(height, x)), max_se=0.05)
     assert evidence.diagnostics["evaluations"] < 200_000
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_separated_groups_under_cauchy_priors(seed):
+    def declare():
+        logits = pm.Cauchy("a", 0, 10) + pm.Cauchy("b", 0, 2.5) * np.array([0.0, 1])
+        pm.Binomial("y", 10, logit_p=logits, observed=[0, 10])
+
+    # The second group's likelihood is the chance that `a + b` passes a random threshold.
+    u = np.linspace(-18, 18, 1441)
+    a, threshold = np.sinh(u)[:, None], np.linspace(-10, 30, 801)
+    passing = 10 * special.expit(threshold) ** 10 * special.expit(-threshold)
+    given_a = np.trapezoid(passing * stats.cauchy.sf(threshold - a, 0, 2.5), threshold)
+    joint = stats.cauchy.pdf(a[:, 0], 0, 10) * special.expit(-a[:, 0]) ** 10 * given_a * np.cosh(u)
+    evidence = bp.evidence(model_of(declare), random_seed=seed, progressbar=False)
+    assert_evidence(evidence, np.log(np.trapezoid(joint, u)), max_se=0.001)

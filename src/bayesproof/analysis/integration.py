@@ -35,6 +35,7 @@ from bayesproof.graph.faults import explain_impossible, invalid_terms
 from bayesproof.graph.interpret import Evaluation
 from bayesproof.graph.nuts import Settings
 from bayesproof.graph.overflow import refuse_if_cut_by_overflow
+from bayesproof.graph.power_tails import with_short_tails
 from bayesproof.graph.probes import from_prior
 from bayesproof.graph.rounding import EXACT, cancellation
 from bayesproof.graph.scales import rescaled
@@ -198,7 +199,7 @@ def read_draws(plain: Density, trace: Trace, options: estimator.Options, rng: np
     rows = trace.values.reshape(-1, trace.values.shape[-1])
     # The classic proposals are for reproducing R, which works in the declared coordinates.
     if options.proposal == "auto" and len(rows):
-        density, points = smoothed(rescaled(plain, rows), rows)
+        density, points = smoothed(with_short_tails(rescaled(plain, rows), rows), rows)
     else:
         density, points = plain, plain.from_model(rows)
     for free in density.free:

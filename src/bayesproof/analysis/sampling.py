@@ -26,6 +26,7 @@ from bayesproof.graph.draws import from_tree, statistic, to_tree
 from bayesproof.graph.faults import explain_impossible
 from bayesproof.graph.interpret import is_foreign, values_or_nan
 from bayesproof.graph.nuts import Settings, run_nuts
+from bayesproof.graph.power_tails import with_short_tails
 from bayesproof.graph.predictive import with_summed_drawn
 from bayesproof.graph.probes import possible_point
 from bayesproof.graph.reference import total
@@ -281,6 +282,9 @@ def converge(
             best,
             key=lambda run: (bool(run.mixing_fault), run.divergences > 4 + best.divergences),
         )
+    # Chains that reach the end of a long tail may diverge there, and yet are better than those that fall short.
+    if (density := with_short_tails(best.density, best.density.to_model(best.rows))) is not best.density:
+        best = attempt(density, _careful(best))
     for remedy in (_decorrelated, _smaller_steps, _smaller_steps):
         if not any(badness(best)):
             break
