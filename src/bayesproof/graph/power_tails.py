@@ -11,7 +11,8 @@ from bayesproof.graph.density import Density
 from bayesproof.graph.variables import family, listed
 from bayesproof.inputs import Array
 
-_HEAVY_PRIORS = ("Cauchy", "StudentT", "SkewStudentT")
+#: Not the skew t: far out, PyMC's formula for it overflows to a high density.
+_HEAVY_PRIORS = ("Cauchy", "StudentT")
 #: The farthest draws are moved this many times as far. A tail is long if the log density falls by less than this.
 _FARTHER, _MOST_FALL = 100.0, 25.0
 #: Each column takes eight evaluations of the density.
