@@ -363,6 +363,19 @@ def test_new_predictors_as_the_columns_of_a_table():
         bp.predict(model, at={"x": new["x"], "z": new["z"][::-1]})
 
 
+@pytest.mark.parametrize("first", [0, 1])
+def test_an_unknown_group_is_not_the_last_one(first):
+    with pm.Model() as model:
+        group = pm.Data("group", np.arange(3) + first)
+        pm.Normal("y", pm.Normal("a", shape=3)[group - first] * pm.Data("k", [1, 1, 1]), observed=Y)
+    known = tree(a=np.random.default_rng(0).normal(Y / 2, 0.5**0.5, (4, 1000, 3)))
+    codes = pd.Index(["a", "b", "c"]).get_indexer(["c", "a", "new"]) + first
+    with pytest.raises(bp.InputError, match="`group` in `at` gives a negative index"):
+        bp.predict(model, known, at={"group": codes})
+    draws = bp.predict(model, known, at={"group": codes[:2], "k": [-2, 2]}, random_seed=0)["y"]
+    assert draws.mean(0) == pytest.approx([-Y[2], Y[0]], abs=0.15)
+
+
 def test_new_data_that_are_only_observed():
     with pm.Model() as model:
         true = pm.Normal("true", shape=3)

@@ -283,7 +283,7 @@ def converge(
             key=lambda run: (bool(run.mixing_fault), run.divergences > 4 + best.divergences),
         )
     # Chains that reach the end of a long tail may diverge there, and yet are better than those that fall short.
-    if (density := with_short_tails(best.density, best.density.to_model(best.rows))) is not best.density:
+    if (density := with_short_tails(best.density, best.rows)) is not best.density:
         best = attempt(density, _careful(best))
     for remedy in (_decorrelated, _smaller_steps, _smaller_steps):
         if not any(badness(best)):

@@ -19,15 +19,14 @@ _FARTHER, _MOST_FALL = 100.0, 25.0
 _MOST_COLUMNS = 1000
 
 
-def with_short_tails(density: Density, values: Array) -> Density:
-    """Judged at these rows of the model's values. One long tail can hide another, so all that might be are bent."""
+def with_short_tails(density: Density, rows: Array) -> Density:
+    """Judged at these rows of its parameters. One long tail can hide another, so all that might be are bent."""
     heavy = [free for free in density.free if free.transform is None and family(free.rv) in _HEAVY_PRIORS]
     is_heavy = np.zeros(len(density.columns), bool)
     for free in heavy:
         is_heavy[density.slices[free]] = True
     if not density.may_change or not 0 < is_heavy.sum() <= _MOST_COLUMNS or any(f.is_discrete for f in density.free):
         return density
-    rows = density.from_model(values)
     low, centre, high = np.quantile(rows, [0.25, 0.5, 0.75], axis=0)
     if not _has_long_tail(density, rows, centre, is_heavy):
         return density

@@ -13,6 +13,7 @@ from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
 from pytensor.tensor.math import Dot
+from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from bayesproof import inputs
 from bayesproof.errors import InputError
@@ -49,6 +50,7 @@ def with_predictors(fitted: Declared, values: Mapping[str, Any]) -> pm.Model:
         copy.named_vars[variable.name].set_value(as_type(key, array, variable.dtype))
     refuse_if_shuffled(aligned)
     _refuse_if_without_effect(model, copy, changed)
+    _refuse_unknown_groups(model, copy, changed)
     return copy
 
 
@@ -63,6 +65,19 @@ def _refuse_if_without_effect(model: pm.Model, copy: pm.Model, changed: Mapping[
             f"`at` changes `{min(changed)}`, but no likelihood's parameters use it, so the predictions would not "
             "follow it. Data that are only observed are simulated anew."
         )
+
+
+def _refuse_unknown_groups(model: pm.Model, copy: pm.Model, changed: Mapping[str, Variable]) -> None:
+    """pandas codes a label that it does not know as -1, which as an index would mean the last group."""
+    old, new = Evaluation({}), Evaluation({data: copy[data.name].get_value(borrow=True) for data in changed.values()})
+    for node in toposort(as_tensors(model.observed_RVs)):
+        for index in node.inputs[1:] if isinstance(node.op, Subtensor | AdvancedSubtensor) else ():
+            keys = [key for key, data in changed.items() if data in value_ancestors([index])]
+            if keys and _is_known(index) and np.all(old[index] >= 0) and np.any(new[index] < 0):
+                raise InputError(
+                    f"`{keys[0]}` in `at` gives a negative index, as pandas does for a label that it does not know. "
+                    "Only the fitted groups have a posterior: number them from 0, as the data do."
+                )
 
 
 def _refuse_if_ignored(model: pm.Model, key: str, data: Variable) -> None:

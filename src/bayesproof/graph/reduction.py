@@ -192,8 +192,9 @@ class _Reducer:
             centre = add(weight * gaussian.data) / weights
             deviation = gaussian.data - spread(centre)
             # The centre is rounded, so the deviations do not sum to zero.
-            gap, drift = new(centre) - mean, new(2 * add(weight * deviation))
-            squares = new(add(weight * deviation**2)) + gap * (new(weights) * gap + drift)
+            weighted = weight * deviation
+            gap, drift = new(centre) - mean, new(2 * add(weighted))
+            squares = new(add(weighted * deviation)) + gap * (new(weights) * gap + drift)
             counts = add(np.ones(()))
         except _IrreducibleError:
             if self.state[sd].size > 1:
