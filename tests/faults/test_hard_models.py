@@ -359,10 +359,26 @@ def test_the_effort_allows_for_a_distribution_that_pymc_evaluates_in_python():
     assert evidence.diagnostics["evaluations"] < 200_000
 
 
-@pytest.mark.parametrize("seed", [1, 2, 3])
-def test_separated_groups_under_cauchy_priors(seed):
+CAUCHYS = {
+    "plain": lambda name, scale: pm.Cauchy(name, 0, scale),
+    "multivariate": lambda name, scale: pm.MvStudentT(name, 1, mu=[0.0], scale=[[scale**2]])[0],
+    "mixture": lambda name, scale: pm.Mixture(name, [0.5, 0.5], pm.Cauchy.dist(0, scale, shape=2)),
+    "skew": lambda name, scale: pm.SkewStudentT(name, 0.5, 0.5, mu=0, sigma=scale),
+}
+
+
+@pytest.mark.parametrize(
+    ("spelling", "seed"),
+    [
+        ("plain", 1),
+        ("plain", 2),
+        ("multivariate", 1),
+        *(pytest.param(spelling, 1, marks=pytest.mark.slow) for spelling in ("mixture", "skew")),
+    ],
+)
+def test_separated_groups_under_cauchy_priors(spelling, seed):
     def declare():
-        logits = pm.Cauchy("a", 0, 10) + pm.Cauchy("b", 0, 2.5) * np.array([0.0, 1])
+        logits = CAUCHYS[spelling]("a", 10) + CAUCHYS[spelling]("b", 2.5) * np.array([0.0, 1])
         pm.Binomial("y", 10, logit_p=logits, observed=[0, 10])
 
     # The second group's likelihood is the chance that `a + b` passes a random threshold.
@@ -373,3 +389,14 @@ def test_separated_groups_under_cauchy_priors(seed):
     joint = stats.cauchy.pdf(a[:, 0], 0, 10) * special.expit(-a[:, 0]) ** 10 * given_a * np.cosh(u)
     evidence = bp.evidence(model_of(declare), random_seed=seed, progressbar=False)
     assert_evidence(evidence, np.log(np.trapezoid(joint, u)), max_se=0.001)
+
+
+@pytest.mark.slow
+def test_long_tails_where_the_draws_are_made_by_tempering():
+    def declare():
+        is_high = pm.Cauchy("a", 0, 10) + pm.Cauchy("b", 0, 2.5) * np.array([0.0, 1]) > 0
+        pm.Binomial("y", 10, pm.math.switch(is_high, 0.9, 0.1), observed=[0, 10])
+
+    apart = integrate.quad(lambda a: stats.cauchy.pdf(a, 0, 10) * stats.cauchy.sf(a, 0, 2.5), 0, np.inf)[0]
+    truth = np.log(apart * (0.9**20 + 0.1**20) + (1 - 2 * apart) * 0.09**10)
+    assert_evidence(bp.evidence(model_of(declare), random_seed=0, progressbar=False), truth, max_se=0.0003)
