@@ -36,6 +36,7 @@ from bayesproof.graph.interpret import Evaluation
 from bayesproof.graph.nuts import Settings
 from bayesproof.graph.overflow import refuse_if_cut_by_overflow
 from bayesproof.graph.power_tails import with_short_tails
+from bayesproof.graph.predictive import with_summed_drawn
 from bayesproof.graph.probes import from_prior
 from bayesproof.graph.rounding import EXACT, cancellation
 from bayesproof.graph.scales import rescaled
@@ -209,6 +210,17 @@ def read_draws(plain: Density, trace: Trace, options: estimator.Options, rng: np
     return Draws(density, points.reshape(*trace.values.shape[:2], points.shape[1]), trace.steps)
 
 
+def with_all_labellings(plain: Density, trace: Trace, found: Evidence, rng: np.random.Generator) -> Array:
+    """The (chain, draw, value) draws that gave this evidence, spread over any labellings or signs that it counted."""
+    if "relabelled" not in found.diagnostics:
+        return trace.values
+    folded = read_draws(plain, trace, estimator.Options(), rng).folded
+    if folded.spread is None:
+        raise BadDrawsError("The draws lack labellings or signs that the evidence counts.", found)
+    rows, _ = with_summed_drawn(plain.declared, plain.summed, folded.density.to_model(folded.spread(rng)), rng)
+    return rows.reshape(trace.values.shape)
+
+
 def _sample(
     plain: Density,
     settings: Settings,
@@ -246,6 +258,14 @@ def _stalls_at_jumps(plain: Density, rng: np.random.Generator) -> bool:
 
 def _tempered(draws: Draws, rng: np.random.Generator, from_the_prior: bool, settings: Settings) -> Draws:
     """New draws that give each mode its due, from a normal that covers all the chains and is wider than they are."""
+    first = _one_population(draws, rng, from_the_prior, settings)
+    if (density := with_short_tails(first.density, first.rows)) is first.density:
+        return first
+    points = density.from_model(first.density.to_model(first.rows)).reshape(first.points.shape)
+    return _one_population(replace(first, density=density, points=points), rng, from_the_prior, settings)
+
+
+def _one_population(draws: Draws, rng: np.random.Generator, from_the_prior: bool, settings: Settings) -> Draws:
     rows = draws.folded.rows
     if from_the_prior:
         wide = _scattered(draws.folded.density, rng, len(rows))

@@ -14,7 +14,7 @@ import xarray as xr
 from bayesproof import chains, inputs
 from bayesproof.analysis import integration
 from bayesproof.analysis.evidence import evidence_of
-from bayesproof.analysis.sampling import convergence_fault, sample_declared
+from bayesproof.analysis.sampling import convergence_fault, fault_of_draws, sample_declared
 from bayesproof.bridge import quadrature
 from bayesproof.bridge.estimator import Options, refuse_if_too_few
 from bayesproof.bridge.partition import MAX_DOUBT, NOTABLE, MissedModeError
@@ -98,9 +98,17 @@ class Posterior:
     def _converged(self, idata: xr.DataTree) -> Trace:
         trace = Trace.of(self.declared, idata)
         refuse_if_too_few(trace.values)
-        if fault := convergence_fault(self.declared, trace.values, None):
+        if (fault := convergence_fault(self.declared, trace.values, None)) and not self._differ_by_labels(trace):
             raise BadDrawsError(f"The draws cannot be trusted: {fault}.")
         return trace
+
+    def _differ_by_labels(self, trace: Trace) -> bool:
+        """Whether the chains agree once they are put in one labelling."""
+        density = Density.of(self.declared)
+        if self.exact or not density.free:
+            return False
+        folded = integration.read_draws(density, trace, Options(), self.rng).folded
+        return bool(folded.relabelled) and not fault_of_draws(folded.draws, folded.density.names, None)
 
     def _with_every_mode(self, density: Density, trace: Trace) -> Array:
         """(chain, draw, value) draws. A bridge is run for its search for what the chains have missed."""
@@ -121,7 +129,10 @@ class Posterior:
             )
         if missed + in_neck > NOTABLE:
             self.notes.append(f"The draws lack {missed + in_neck:.2%} of the posterior.")
-        return trace.values
+        if relabelled := found.diagnostics.get("relabelled"):
+            names = ", ".join(f"`{name}`" for name in relabelled)
+            self.notes.append(f"The draws were spread over the labellings or signs of {names}, each by its weight.")
+        return integration.with_all_labellings(density, trace, found, self.rng)
 
     def _from_grid(self, density: Density, bridged: Evidence) -> Array | None:
         """Nodes of a quadrature by their weights, if it finds all the mass that the bridge did."""

@@ -10,6 +10,7 @@ from scipy import special
 
 from bayesproof import chains
 from bayesproof.analysis.evidence import evidence_of
+from bayesproof.analysis.integration import with_all_labellings
 from bayesproof.analysis.sampling import sample_declared
 from bayesproof.bridge.estimator import Options
 from bayesproof.bridge.partition import MAX_DOUBT
@@ -18,7 +19,7 @@ from bayesproof.graph.audit import Audit
 from bayesproof.graph.certificate import certify
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
-from bayesproof.graph.draws import from_tree
+from bayesproof.graph.draws import Trace
 from bayesproof.graph.names import element_labels, reported
 from bayesproof.graph.nuts import Settings
 from bayesproof.graph.probes import from_prior
@@ -43,9 +44,10 @@ def fit_prior(declared: Declared, audited: Audit, rng: np.random.Generator) -> F
     no_draws = np.empty((0, 0, declared.size))
     try:
         found = evidence_of(declared, audited, idata, "bridge", Options(effort=0.2), rng)
+        draws = with_all_labellings(Density.of(declared), Trace.of(declared, idata), found, rng)
     except UnreliableEstimateError:
         return Fit(evidence_of(declared, audited, None, "bridge", Options(), rng), no_draws)
-    return Fit(found, no_draws if found.diagnostics.get("missed_mass", 0) > MAX_DOUBT else from_tree(declared, idata))
+    return Fit(found, no_draws if found.diagnostics.get("missed_mass", 0) > MAX_DOUBT else draws)
 
 
 def moment_columns(declared: Declared, moments: Mapping[str, tuple[Array, Array]]) -> dict[str, float]:

@@ -178,10 +178,10 @@ def convergence_fault(declared: Declared, values: Array, diverging: Array | None
     for free in declared.free:
         if "circular" in free.transform_names:
             values[..., free.columns] = np.sin(values[..., free.columns] + 1)
-    return _fault(values, declared.column_names, diverging)
+    return fault_of_draws(values, declared.column_names, diverging)
 
 
-def _fault(draws: Array, names: list[str], diverging: Array | None) -> str | None:
+def fault_of_draws(draws: Array, names: list[str], diverging: Array | None) -> str | None:
     # Among many parameters some will look bad by chance, so the limit on R-hat grows with their number.
     freedom, effective = 2 * len(draws) - 1, min(100, draws.shape[1] / 10)
     max_rhat = np.sqrt(1 + special.chdtri(freedom, 1e-4 / len(names)) / freedom / effective)
@@ -225,10 +225,10 @@ class Run:
     def mixing_fault(self) -> str | None:
         """Chains that differ only by their labelling are as good as they can be."""
         names = self.density.names
-        fault = _fault(self.draws, names, None)
+        fault = fault_of_draws(self.draws, names, None)
         # Draws that cannot be folded rule out an evidence, but not another attempt at sampling.
         with suppress(UnsupportedModelError, BadDrawsError):
-            return fault and _fault(self.folded.draws, names, None)
+            return fault and fault_of_draws(self.folded.draws, names, None)
         return fault
 
     def covers(self, other: "Run") -> bool:

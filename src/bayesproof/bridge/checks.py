@@ -46,7 +46,8 @@ def evaluate_draws(target: Target, draws: Array) -> Sample:
 def bad_draws(fault: str, estimate: Evidence | None, kind: type[BadDrawsError] = BadDrawsError) -> BadDrawsError:
     return kind(
         f"The draws are not a sample of this posterior: {fault}. If you passed them, check that they come from "
-        "this model and data. Otherwise sample for longer, or reparameterise.",
+        "this model and data. Otherwise sample for longer, or reparameterise. If the data have ties or can be fitted "
+        "exactly, check that the noise cannot vanish, as the evidence would then be infinite.",
         estimate,
     )
 

@@ -21,6 +21,8 @@ class Folded:
     target: Target
     fold: Callable[[Array], Array] = lambda rows: rows
     notes: tuple[str, ...] = ()
+    #: From draws that may have kept to some copies of the region, draws that give each copy its due.
+    spread: Callable[[Array, np.random.Generator], Array] = lambda rows, rng: rows
 
     def draws(self, draws: Array) -> Array:
         return self.fold(draws.reshape(-1, draws.shape[-1])).reshape(draws.shape)
@@ -74,10 +76,7 @@ def fold_group(inner: Folded, group: list[sparse.csr_array], rows: Array, is_exa
         return np.concatenate([(x[i : i + step] @ directions).argmax(1) for i in range(0, len(x), step)])
 
     def moved(x: Array, directions: Array) -> Array:
-        best, result = nearest(x, directions), x.copy()
-        for index in np.unique(best):
-            result[best == index] = x[best == index] @ group[index].T
-        return result
+        return _mapped(x, group, nearest(x, directions))
 
     rows = inner.fold(rows)
     centre, variance = rows[target.evaluate(rows[::20])[0].argmax() * 20], np.diff(rows, axis=0).var(0) + 1e-200
@@ -105,8 +104,37 @@ def fold_group(inner: Folded, group: list[sparse.csr_array], rows: Array, is_exa
                 gradients = np.einsum("gn,gnd->nd", np.exp(each - values), np.nan_to_num(slopes))
         return np.where(nearest(x, directions) == 0, values, -np.inf), gradients
 
+    def spread(x: Array, rng: np.random.Generator) -> Array:
+        x = inner.fold(x)
+        if is_exact:
+            return _mapped(x, group, rng.integers(len(group), size=len(x)))
+        heights = np.column_stack([target.evaluate(np.ascontiguousarray(x @ element.T))[0] for element in group])
+        kept, elements = _weighed_images(heights, nearest(x, directions), rng)
+        return _mapped(x[kept], group, elements)
+
     cost = target.cost * (1 if is_exact else len(group)) + 0.1 * directions.size + 2 * len(group)
-    return Folded(replace(target, evaluate=evaluate, cost=cost), lambda x: moved(inner.fold(x), directions), (note,))
+    summed = replace(target, evaluate=evaluate, cost=cost)
+    return Folded(summed, lambda x: moved(inner.fold(x), directions), (note,), spread)
+
+
+def _mapped(x: Array, group: list[sparse.csr_array], elements: Array) -> Array:
+    result = x.copy()
+    for index in np.unique(elements):
+        result[elements == index] = x[elements == index] @ group[index].T
+    return result
+
+
+def _weighed_images(heights: Array, regions: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Which draws to take, in order, and which image of each; from log densities by draw and image, its own first.
+
+    The draws in one region follow the density there, so those ratios to their own weigh all of their images.
+    """
+    heights = np.where(heights < np.inf, heights, -np.inf)
+    weights = special.logsumexp(heights, axis=1) - heights[:, 0]
+    for region in np.unique(regions):
+        weights[regions == region] = special.softmax(weights[regions == region]) * (regions == region).mean()
+    kept = np.searchsorted(weights.cumsum()[:-1], (np.arange(len(weights)) + rng.random()) / len(weights))
+    return kept, (heights[kept] + rng.gumbel(size=heights.shape)).argmax(1)
 
 
 @np.errstate(all="ignore")

@@ -39,7 +39,8 @@ def refuse_if_cut_by_overflow(density: Density, typical: Array) -> None:
             place = density.declared.place(density.to_model(inside[[pair]])[0])
             raise InvalidDensityError(
                 f"The model's formula overflows, underflows or rounds out of range where the posterior still has mass"
-                f"{place}. Use a narrower prior, or a stable form such as `logit_p=` or `pm.math.invlogit`."
+                f"{place}. Use a narrower prior, or a stable form such as `logit_p=` or `pm.math.invlogit`. If the "
+                "data can be fitted exactly there, the evidence may be infinite."
             )
 
 

@@ -6,7 +6,7 @@ mixture is written does not matter.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import chain, combinations, compress, islice
 
 import numpy as np
@@ -44,6 +44,8 @@ class Folding:
     relabelled: tuple[str, ...] = ()
     #: Maps any rows into the region where the target lives.
     fold: Callable[[Array], Array] = lambda rows: rows
+    #: If there are labellings, gives rows like the draws in which each has its due.
+    spread: Callable[[np.random.Generator], Array] | None = None
 
     @property
     def rows(self) -> Array:
@@ -92,7 +94,8 @@ def fold(density: Density, draws: Array) -> Folding:
     if group:
         folded = _certified_folding(density, folded, group, rows)
     relabelled = tuple(free.name for free in group.touched) if group else ()
-    return Folding(density, folded.target, folded.draws(draws), folded.notes, relabelled, folded.fold)
+    spread = partial(folded.spread, rows) if group else None
+    return Folding(density, folded.target, folded.draws(draws), folded.notes, relabelled, folded.fold, spread)
 
 
 @np.errstate(all="ignore")
