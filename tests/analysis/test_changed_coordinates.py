@@ -95,3 +95,13 @@ def test_a_wall_that_would_hide_mass_stays(is_allowed):
     x = np.random.default_rng(0).normal(size=(8000, 3))
     density = Density.of(Declared(confined(is_allowed)))
     assert inside_walls(density, x[is_allowed(x.T) & (x[:, 0] > 0)])[0] is density
+
+
+@pytest.mark.filterwarnings("ignore:No safe default transform")
+def test_mass_right_beside_a_wall_at_zero():
+    def log_t(size):
+        return pm.math.exp(pm.StudentT.dist(3, sigma=2.5, size=size))
+
+    model = model_of(lambda: pm.Normal("y", pm.CustomDist("a", dist=log_t), 1, observed=0.3))
+    truth = integrate.quad(lambda u: stats.t.pdf(u, 3, 0, 2.5) * stats.norm.pdf(0.3 - np.exp(u)), -np.inf, 4)[0]
+    assert_evidence(bp.evidence(model, random_seed=0, progressbar=False), np.log(truth), max_se=1e-4)

@@ -200,8 +200,9 @@ def read_draws(plain: Density, trace: Trace, options: estimator.Options, rng: np
     rows = trace.values.reshape(-1, trace.values.shape[-1])
     # The classic proposals are for reproducing R, which works in the declared coordinates.
     if options.proposal == "auto" and len(rows):
-        density = rescaled(plain, rows)
-        density, points = smoothed(with_short_tails(density, density.from_model(rows)), rows)
+        density, points = smoothed(rescaled(plain, rows), rows)
+        if (bent := with_short_tails(density, points)) is not density:
+            density, points = bent, bent.from_model(rows)
     else:
         density, points = plain, plain.from_model(rows)
     for free in density.free:

@@ -54,10 +54,12 @@ def _walls(density: Density, rows: Array, edge: Array, reach: Array) -> Array:
     for column, last, wall in zip(columns, inside, outside, strict=True):
         beyond = witnesses.copy()
         beyond[:, column] = wall + depths * reach[column]
-        if (wall - edge[column]) * reach[column] > 0 and not np.isfinite(density.compiled(beyond)[0]).any():
+        # Floats are finer near zero than halving can reach, and a density may have much of its mass there.
+        place = 0.0 if last * wall <= 0 else wall
+        if (place - edge[column]) * reach[column] > 0 and not np.isfinite(density.compiled(beyond)[0]).any():
             # One that is only the end of floats is left in sight, to be refused.
             sides = moved(np.full(3, column), np.array([last, wall, wall + reach[column]]))
-            walls[column] = np.nan if is_an_edge_of_floats(density, *sides) else wall
+            walls[column] = np.nan if is_an_edge_of_floats(density, *sides) else place
     return walls
 
 
