@@ -121,3 +121,10 @@ def test_names_stay_text_in_html():
     html = bp.compare({"<script>x</script>": coin(), "fair": coin(prior=0.5)})._repr_html_()
     assert "<script>" not in html
     assert "&lt;script&gt;" in html
+
+
+def test_a_total_that_only_one_model_must_predict_is_noted():
+    counts = [12, 30, 18]
+    fixed, free = bp.models.multinomial(counts), bp.models.poisson(counts)
+    assert "'fixed' takes the total of the counts as known" in bp.compare({"fixed": fixed, "free": free}).notes[0]
+    assert not bp.compare({"fixed": fixed, "other": bp.models.multinomial(counts, 2.0)}).notes

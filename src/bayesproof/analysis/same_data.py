@@ -13,7 +13,8 @@ from bayesproof.graph.declared import Declared
 from bayesproof.inputs import Array
 from bayesproof.results import Dataset
 
-_COUNTS = {"Binomial", "BetaBinomial", "Multinomial", "DirichletMultinomial"}
+_TOTALS = {"Multinomial", "DirichletMultinomial"}
+_COUNTS = {"Binomial", "BetaBinomial", *_TOTALS}
 _SEQUENCES = {"Bernoulli", "Categorical"}
 #: Transforms of data, each with the log of its slope. Any of them may be shifted and rescaled afterwards.
 _TRANSFORMS: dict[str, tuple[Callable[[Array], Array], Callable[[Array], Array]]] = {
@@ -39,6 +40,12 @@ def check_same_data(data: Mapping[str, Dataset]) -> tuple[str, ...]:
     if any(dataset.is_partial for dataset in data.values()):
         notes.append(
             "Data inside a Potential cannot be seen; the models are taken to describe the same data, on the same scale."
+        )
+    fixing = [name for name, dataset in data.items() if _TOTALS.intersection(dataset.families.values())]
+    if 0 < len(fixing) < len(data):
+        notes.append(
+            f"Model {fixing[0]!r} takes the total of the counts as known. A model that does not must also predict "
+            "that total, which counts against it."
         )
     return tuple(notes)
 
