@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import interpolate, optimize
 
 from bayesproof import inputs
+from bayesproof.analysis import curves
 from bayesproof.analysis.comparison import read_models, shared_names
 from bayesproof.analysis.evidence import closed_form, evidence_of
 from bayesproof.analysis.parallel import run_all
@@ -20,19 +20,16 @@ from bayesproof.analysis.same_data import check_same_data
 from bayesproof.analysis.sweeps import grouped_notes, held
 from bayesproof.bridge.estimator import Options
 from bayesproof.display import Displayed
-from bayesproof.errors import BayesproofError, InputError, NotConjugateError, UnreliableEstimateError
+from bayesproof.errors import InputError, NotConjugateError, UnreliableEstimateError
 from bayesproof.graph.audit import Audit
 from bayesproof.graph.bambi import intercepts
 from bayesproof.graph.dataset import describe_data
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.distributions import as_distribution
 from bayesproof.graph.names import reported
-from bayesproof.graph.recognition import recognise
 
 MAX_GRID = 2000
 _INTERCEPT_DRAWS = 100_000
-#: The most rounds of further fits, and the nats within which the peak and the crossings must be known.
-_REFINEMENTS, _FORETOLD = 12, 0.01
 
 type Row = dict[str, Any]
 
@@ -43,8 +40,8 @@ class Sensitivity(Displayed):
 
     On a numeric grid, `optimum` is the value with the greatest evidence (empirical Bayes), `maximum` the
     log Bayes factor there (or the log evidence, with no rival), and `crossings` the values at which the
-    Bayes factor is 1. All three are refined between the grid's points, but on a grid of integers, which may be
-    degrees or counts, the optimum is one of them.
+    Bayes factor is 1. All three are refined between the grid's points, around each peak and trough that its rows
+    show. On a grid of integers, which may be degrees or counts, the optimum is one of them.
     """
 
     table: pd.DataFrame
@@ -157,90 +154,21 @@ def sensitivity(
     typical_error = float(table["se"].median())
     if shared:
         table = table.drop(columns=["log_evidence", "se"])
-    if not is_numeric or len(curve) < 3 or all(isinstance(v, int | np.integer) for v in values):
-        return Sensitivity(
-            table,
-            values[int(np.nanargmax(table["log_bayes_factor" if rival else "log_evidence"]))],
-            float(curve.max()),
-            _crossings(curve, _smooth(curve)) if rival and is_numeric and len(curve) > 1 else (),
-            tuple(notes),
-        )
+    if not is_numeric:
+        best = values[int(np.nanargmax(table["log_bayes_factor" if rival else "log_evidence"]))]
+        return Sensitivity(table, best, float(curve.max()), (), tuple(notes))
 
     def at(value: float) -> float:
         (model,) = read_models({str(value): held(build(value))}, models[0][1].roles, shared).values()
         return evidence_of(*model, "auto", Options(effort=0.2), rng).log_evidence - baseline
 
-    if (table["method"] == "exact").all():
-        function: Callable[[float], float] = partial(_exactly, build, baseline)
+    if len(curve) < 3 or all(isinstance(v, int | np.integer) for v in values):
+        found = curves.at_points(curve, bool(rival))
+    elif (table["method"] == "exact").all():
+        found = curves.exactly(curve, at, bool(rival))
     else:
-        curve = _refined(curve, at, bool(rival), max(_FORETOLD, 4 * typical_error), notes)
-        function = _smooth(curve)
-    best = int(curve.argmax())
-    if 0 < best < len(curve) - 1:
-        optimum = _peak_near(curve, best, function)
-    else:
-        optimum = float(curve.index[best]), float(curve.iloc[best])
-        notes.append("The optimum is at the end of the grid, so the true one may lie beyond it.")
-    return Sensitivity(table, *optimum, _crossings(curve, function) if rival else (), tuple(notes))
-
-
-def _exactly(build: Callable[[Any], Any], baseline: float, value: float) -> float:
-    return recognise(Declared(build(value))).log_integral - baseline
-
-
-def _refined(
-    curve: pd.Series, at: Callable[[float], float], has_rival: bool, tolerance: float, notes: list[str]
-) -> pd.Series:
-    """With fits added until its peak can hide nothing higher, and the interpolant foretells its crossings."""
-    for _ in range(_REFINEMENTS):
-        smooth, beside_peak = _smooth(curve), _beside_peak(curve, tolerance)
-        places = [*beside_peak, *(_crossings(curve, smooth) if has_rival else ())]
-        try:
-            fitted = {x: at(x) for x in places if x not in curve.index}
-        except BayesproofError:
-            break
-        news = {x: value for x, value in fitted.items() if x in beside_peak or not abs(value - smooth(x)) < tolerance}
-        if not news:
-            return curve
-        curve = pd.concat([curve, pd.Series(news)]).sort_index()
-    notes.append("The optimum and the crossings are interpolated, and fits there did not confirm them.")
-    return curve
-
-
-def _beside_peak(curve: pd.Series, tolerance: float) -> list[float]:
-    """The middle of each gap beside the best point in which a concave curve could rise by more than the tolerance."""
-    best = int(curve.argmax())
-    if not 0 < best < len(curve) - 1:
-        return []
-    near, is_log = curve.iloc[best - 1 : best + 2], _is_logarithmic(curve)
-    x = near.index.to_numpy(float)
-    middles = np.sqrt(x[:-1] * x[1:]) if is_log else (x[:-1] + x[1:]) / 2
-    gaps = np.diff(np.log(x) if is_log else x)
-    # It stays under the chord of the other gap.
-    rises = np.abs(np.diff(near) / gaps)[::-1] * gaps
-    return [float(middle) for middle in middles[rises > tolerance]]
-
-
-def _peak_near(curve: pd.Series, best: int, function: Callable[[float], float]) -> tuple[float, float]:
-    bounds = curve.index[[best - 1, best + 1]]
-    found = optimize.minimize_scalar(
-        lambda v: -function(v), bounds=bounds, method="bounded", options={"xatol": 1e-7 * np.ptp(bounds)}
-    )
-    return float(found.x), float(-found.fun)
-
-
-def _is_logarithmic(curve: pd.Series) -> bool:
-    return bool(curve.index[0] > 0 and curve.index[-1] > 30 * curve.index[0])
-
-
-def _smooth(curve: pd.Series) -> Callable[[float], float]:
-    """An interpolant, on the log scale if the grid is spread over one."""
-    x = curve.index.to_numpy(float)
-    scale = np.log if _is_logarithmic(curve) else np.asarray
-    spline = interpolate.Akima1DInterpolator(scale(x), curve.to_numpy(), extrapolate=True)
-    return lambda value: float(spline(scale(value)))
-
-
-def _crossings(curve: pd.Series, function: Callable[[float], float]) -> tuple[float, ...]:
-    signs, x = np.sign(curve.to_numpy()), curve.index.to_numpy(float)
-    return tuple(float(optimize.brentq(function, x[k], x[k + 1])) for k in np.flatnonzero(signs[:-1] * signs[1:] < 0))
+        found = curves.by_fits(curve, at, bool(rival), typical_error)
+    if len(values) > 1 and found.optimum in curve.index[[0, -1]]:
+        end = "the grid" if found.optimum in (values[0], values[-1]) else "the priors that could be fitted"
+        notes.append(f"The optimum is at the end of {end}, so the true one may lie beyond it.")
+    return Sensitivity(table, found.optimum, found.maximum, found.crossings, (*notes, *found.notes))
