@@ -86,6 +86,7 @@ def test_a_lucky_point_in_a_tail_is_not_taken_for_a_mode():
     assert "missed_mass" not in bp.evidence(model, idata, random_seed=9105).diagnostics
 
 
+@pytest.mark.slow
 def test_a_wanted_error_is_met_over_all_modes():
     model, idata, truth = multimodal.in_one_mode(multimodal.amplitude_and_phase, seed=0)
     assert_evidence(bp.evidence(model, idata, target_se=3e-6, random_seed=0), truth, max_se=3e-6, truth_error=1e-9)

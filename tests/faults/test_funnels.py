@@ -120,7 +120,7 @@ LATENT = {
 }
 
 
-@pytest.mark.parametrize("name", LATENT)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * ("walk" in name)) for name in LATENT])
 def test_noise_that_may_vanish(name):
     latent, covariance = LATENT[name]
     model = model_of(lambda: pm.Normal("y", latent(pm.HalfNormal("t")), pm.HalfNormal("noise"), observed=NOISY))
@@ -157,6 +157,7 @@ def test_a_neck_that_opens_only_as_the_noise_grows():
     assert_evidence(bp.evidence(model, random_seed=0), special.logsumexp(logs, b=np.outer(MASSES, MASSES)), 0.002)
 
 
+@pytest.mark.slow
 def test_a_ratio_whose_scale_is_uniform():
     y = np.array([0.0763, -0.0282, 0.0338])
     model = model_of(lambda: pm.Normal("y", 0, abs(pm.Normal("x", 0.5) / pm.Uniform("f", 0, 3)), observed=y))
@@ -206,7 +207,9 @@ def through_a_link(link=pt.log):
     return special.logsumexp(logs, b=np.outer(MASSES, MASSES))
 
 
-@pytest.mark.parametrize("declare", [by_mean_and_spread, with_a_mixture_prior, through_a_link])
+@pytest.mark.parametrize(
+    "declare", [by_mean_and_spread, with_a_mixture_prior, pytest.param(through_a_link, marks=pytest.mark.slow)]
+)
 def test_a_funnel_that_is_not_rescaled_is_descended(declare):
     with pm.Model() as model:
         truth = declare()
@@ -235,6 +238,7 @@ def test_neither_size_nor_a_black_box_hides_a_neck(declare):
     assert_evidence(bp.evidence(model, random_seed=1), truth, max_se=0.1)
 
 
+@pytest.mark.slow
 def test_the_neck_of_a_mode_is_descended_when_another_was_missed():
     with pm.Model() as model:
         truth = by_mean_and_spread()

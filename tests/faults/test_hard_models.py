@@ -43,6 +43,7 @@ def test_a_huge_effect_in_three_observations(t):
     assert abs(error) < 4 * comparison.log_bayes_factor_se("alternative", "null")
 
 
+@pytest.mark.slow
 def test_ordered_effects_with_a_random_mean_and_scale():
     def declare():
         mu = pm.Normal("mu", pm.Normal("a"), pm.HalfNormal("s"), shape=3, transform=transforms.ordered)
@@ -128,6 +129,7 @@ def test_named_dimensions_have_their_closed_forms():
     assert solution.log_evidence == pytest.approx(special.betaln(4, 4) - special.betaln(2, 3))
 
 
+@pytest.mark.slow
 def test_a_far_mode_is_found_or_the_search_is_owned_up_to():
     def log_density(x):
         return np.logaddexp(-0.5 * ((x - 10) ** 2).sum(), -0.5 * ((x + 10) ** 2).sum()) - len(x) / 2 * np.log(2 * np.pi)

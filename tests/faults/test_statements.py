@@ -310,7 +310,7 @@ def test_a_label_that_is_a_number_may_be_written_in_any_way():
         evidence(model, "mu[2] == 0")
 
 
-@pytest.mark.parametrize("bound", [1, 6])
+@pytest.mark.parametrize("bound", [pytest.param(1, marks=pytest.mark.slow), 6])
 def test_a_bound_on_an_effect_in_a_funnel(bound):
     model = model_of(lambda: pm.Normal("y", pm.Normal("a", pm.Normal("mu"), pm.HalfNormal("tau"), shape=3), observed=Y))
 
@@ -344,6 +344,7 @@ def test_a_region_that_is_empty(statement):
         evidence(model_of(lambda: pm.Normal("y", pm.ZeroSumNormal("mu", shape=3), observed=Y)), statement)
 
 
+@pytest.mark.slow
 def test_a_wall_does_not_swell_the_error_of_a_count():
     def declare():
         a, b = pm.Normal("a"), pm.Normal("b")

@@ -75,6 +75,7 @@ def test_a_prior_that_keeps_the_noise_from_zero(readings, noise, prior, low, hig
     assert_evidence(evidence, by_quadrature(readings, prior, low, high), max_se=0.03, truth_error=2e-5)
 
 
+@pytest.mark.slow
 def test_a_spike_that_the_graph_does_not_show_is_found_by_the_search():
     def custom(name, mu, s, observed):
         pm.CustomDist(name, mu, s, logp=lambda y, mu, s: pm.logp(pm.Normal.dist(mu, s), y), observed=observed)
