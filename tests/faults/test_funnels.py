@@ -277,3 +277,21 @@ def test_a_scale_that_is_mostly_below_the_rounding_of_the_effects(prior, quantil
 
     truth = np.log(integrate.quad(fit, 0, 1, points=[0.5, 0.6, 0.9, 0.96, 0.98], epsabs=0)[0])
     assert_evidence(bp.evidence(model, random_seed=0), truth, max_se=0.005)
+
+
+@pytest.mark.parametrize(
+    "effects",
+    [
+        lambda t: t * pm.Normal("z", shape=3),
+        pytest.param(lambda t: pm.Normal("z", 0, t, shape=3), marks=pytest.mark.slow),
+    ],
+)
+def test_effects_that_the_data_bound_on_one_side_grow_with_their_scale(effects):
+    model = model_of(lambda: pm.Binomial("y", 10, logit_p=effects(pm.HalfCauchy("t", 1)), observed=[0, 0, 10]))
+    # All ten succeed if the effect passes the largest of ten logistic thresholds.
+    log_t, threshold = np.linspace(-12, 25, 741), np.linspace(-10, 30, 4001)
+    largest = 10 * special.expit(threshold) ** 10 * special.expit(-threshold)
+    group = np.trapezoid(largest * stats.norm.sf(threshold / np.exp(log_t)[:, None]), threshold)
+    truth = np.log(np.trapezoid(group**3 / np.pi / np.cosh(log_t), log_t))
+    for seed in (2, 4, 7):
+        assert_evidence(bp.evidence(model, random_seed=seed, progressbar=False), truth, max_se=0.002)

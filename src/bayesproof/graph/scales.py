@@ -54,7 +54,7 @@ def rescaled(density: Density, draws: Array, is_troubled: bool = False) -> Densi
         return density
     density, pinned = with_pinned(density, draws)
     effects: list[Effect] = []
-    log_widths = []
+    log_widths, loose = [], []
     for effect in candidates(density, draws, pinned):
         value, shape = effect.free.value, effect.free.value_shape
         if not _may_follow(density, effect, effects):
@@ -67,9 +67,16 @@ def rescaled(density: Density, draws: Array, is_troubled: bool = False) -> Densi
         is_partial = effect.is_by_prior and (chosen != effect.chosen).any()
         if effect.is_settled or (is_partial and may_have_a_neck(density, effect, draws)):
             chosen = effect.chosen
+        is_loose = np.zeros(shape, bool)
+        if effect.is_by_prior:
+            is_loose = _keeps_growing(spread, size)
+        elif not effect.is_settled:
+            # In a product the width is 1 / scale, and the effect as written is the one that needs no pinning.
+            chosen = chosen & ~_keeps_growing(spread - size, -size)
         if chosen.any():
             effects.append(replace(effect, chosen=chosen))
             log_widths.append(size)
+            loose.append(is_loose)
     if not effects:
         return density
     # First with no limits, to see the slopes through the same compiled code.
@@ -79,10 +86,22 @@ def rescaled(density: Density, draws: Array, is_troubled: bool = False) -> Densi
     if slopes is None:
         return unlimited
     limited = []
-    for effect, size in zip(effects, log_widths, strict=True):
+    for effect, size, is_loose in zip(effects, log_widths, loose, strict=True):
         own = (array[:, density.slices[effect.free]].reshape(size.shape) for array in (points, slopes))
-        limited.append(replace(effect, saturation=_saturation(size, *own)))
+        limited.append(replace(effect, saturation=_saturation(size, *own) * ~is_loose))
     return _in_units(density, limited)
+
+
+def _keeps_growing(log_sizes: Array, log_scales: Array) -> Array:
+    """For each element, whether it clearly grows with its scale even where that is largest.
+
+    Then the data do not pin it down, as in a group with no failures, and centring it would make a funnel out there.
+    """
+    top = np.argsort(-log_scales, axis=0)[: max(3, len(log_scales) // 5)]
+    y, x = (np.take_along_axis(array, top, 0) for array in (log_sizes, log_scales))
+    slope = (y * (x - x.mean(0))).mean(0) / x.var(0)
+    error = (y - slope * x).std(0) / x.std(0) / np.sqrt(len(top))
+    return slope - 2 * error > 0.5
 
 
 def _saturation(log_widths: Array, points: Array, slopes: Array) -> Array:
