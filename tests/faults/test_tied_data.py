@@ -150,3 +150,14 @@ def test_a_neck_that_is_still_heavy_where_rounding_hides_it(seed):
     model = model_of(lambda: pm.Beta("y", mu=pm.Beta("mu", 2, 2), nu=pm.HalfCauchy("nu", 10), observed=[0.3] * 3))
     with pytest.raises(bp.BadDrawsError, match="may be infinite"):
         bp.evidence(model, random_seed=seed)
+
+
+@pytest.mark.slow
+def test_an_estimate_that_the_draws_have_no_part_in_is_refused():
+    def declare():
+        mean, strength = pm.Beta("mu", 2, 2), pm.HalfCauchy("k", 5)
+        pm.Beta("y", mean * strength, (1 - mean) * strength, observed=[0.4] * 4)
+
+    for seed in range(3):
+        with pytest.raises(bp.BadDrawsError, match="infinite"):
+            bp.evidence(model_of(declare), random_seed=seed, progressbar=False)

@@ -24,6 +24,7 @@ _MOVED_DRAWS = 2000
 # Smaller flaws do not matter: the proposal side, which does not depend on the draws, outweighs them.
 _MATERIAL_SHIFT = 0.12
 _MATERIAL_MASS = 0.04
+_FAR_BELOW = 5
 
 
 class MissingMassError(BadDrawsError):
@@ -133,6 +134,9 @@ def distribution_fault(target: Target, draws: Sample, chain_count: int, rng: np.
 
 def missing_mass(tally: Tally, held_out: Array, bridge: Bridge, effective_draws: float) -> str | None:
     """Proposal points whose ratios exceed every draw's show posterior mass that the chains did not visit."""
+    # By Markov's inequality, only a share exp(-t) of true draws have a log ratio t below the log evidence.
+    if np.median(held_out) < bridge.log_evidence - _FAR_BELOW:
+        return "nearly all of the estimate comes from where no chain went"
     counts, log_ratios = tally.histogram()
     beyond = log_ratios > held_out.max() + BEYOND_DRAWS
     relative = np.exp(np.minimum(log_ratios[beyond] - bridge.log_evidence, 50)) / tally.sizes.sum()
