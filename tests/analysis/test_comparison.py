@@ -128,3 +128,8 @@ def test_a_total_that_only_one_model_must_predict_is_noted():
     fixed, free = bp.models.multinomial(counts), bp.models.poisson(counts)
     assert "'fixed' takes the total of the counts as known" in bp.compare({"fixed": fixed, "free": free}).notes[0]
     assert not bp.compare({"fixed": fixed, "other": bp.models.multinomial(counts, 2.0)}).notes
+
+
+def test_predictions_to_average_may_be_a_series():
+    comparison = bp.compare({"a": bp.models.coin(), "b": bp.models.coin(prior=0.5)})
+    assert comparison.average(pd.Series({"b": 1.0, "a": 0.0})) == pytest.approx(comparison.table["probability"]["b"])

@@ -123,6 +123,7 @@ class Comparison(Displayed):
         Numbers give their average, scalar SciPy distributions their mixture, and arrays of draws (on the
         first axis, as `predict` returns) a pooled array of draws.
         """
+        predictions = dict(predictions)
         if set(predictions) != set(self._evidences):
             raise InputError(f"`predictions` must have an entry for each of {list(self._evidences)}.")
         weights, each = self.table["probability"][list(predictions)].to_numpy(), list(predictions.values())

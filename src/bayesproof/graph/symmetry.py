@@ -116,6 +116,7 @@ def _certified_folding(density: Density, inner: Folded, group: _Group, rows: Arr
     raise mismatch(folding, f"one labelling of {listed(group.touched)} does not stand for the others")
 
 
+@np.errstate(all="ignore")
 def _find_group(density: Density, log_density: LogDensity, rounding: float, draws: Array) -> _Group | None:
     if Rewrite.RELABELLING in density.without:
         return None
@@ -130,7 +131,6 @@ def _find_group(density: Density, log_density: LogDensity, rounding: float, draw
         return None
     means, sds = np.array([(half.mean(0), half.std(0)) for half in halves]).transpose(1, 2, 0)
 
-    @np.errstate(over="ignore")
     def distance(matrix: sparse.csr_array) -> Array:
         """For each half chain, by how many standard deviations the map moves it."""
         return (2 * np.abs(matrix @ means - means) / (sds + abs(matrix) @ sds + 1e-300)).max(0)
