@@ -388,3 +388,17 @@ def test_new_data_that_are_only_observed():
 def test_one_row_of_a_table_lacks_an_axis():
     with pytest.raises(bp.InputError, match="must have 2 dimension"):
         bp.predict(with_labelled_columns(), at={"X": pd.Series({"dose": 1, "age": 0})})
+
+
+def test_predictions_do_not_ignore_a_potential_on_the_data():
+    def declare():
+        mu = pm.Normal("mu")
+        y = pm.Normal("y", mu, 1, observed=abs(Y))
+        pm.Potential("cut", pt.switch(y > 0, -pm.logcdf(pm.Normal.dist(), mu), -np.inf))
+
+    model = model_of(declare)
+    with pytest.raises(bp.UnsupportedModelError, match="Potential `cut`"):
+        bp.predict(model, progressbar=False)
+    swap = bp.swap_prior(model, {"mu": pm.Normal.dist(0.0, 2)}, random_seed=0, progressbar=False)
+    assert list(swap.table["quantity"]) == ["posterior"]
+    assert "Potential `cut`" in swap.notes[-1]

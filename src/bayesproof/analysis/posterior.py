@@ -35,7 +35,7 @@ from bayesproof.graph.editing import snapshot, with_prior
 from bayesproof.graph.identity import Points
 from bayesproof.graph.names import element_labels, reported
 from bayesproof.graph.nuts import Settings
-from bayesproof.graph.predictive import refuse_if_too_many, replicate, with_summed_drawn
+from bayesproof.graph.predictive import refuse_if_too_many, replicate, unsimulated, with_summed_drawn
 from bayesproof.graph.predictors import with_predictors
 from bayesproof.graph.recognition import ExactSolution, recognise
 from bayesproof.inputs import Array
@@ -315,11 +315,14 @@ def swap_prior(
     for label, fit in fits.items():
         with suppress(ImproperPriorError):
             evidences[label] = fit.evidence(potentials)
+    obstacle = unsimulated(fits["original"].declared)
     replicates = {
-        label: replicate(fit.declared, fit.draws[0], rng, most=_SWAP_REPLICATED) for label, fit in fits.items()
+        label: {} if obstacle else replicate(fit.declared, fit.draws[0], rng, most=_SWAP_REPLICATED)
+        for label, fit in fits.items()
     }
     before, after = (fit.summary(replicates[label]) for label, fit in fits.items())
     table = before.merge(after, "left", on=["quantity", "variable"], suffixes=("_original", "_new"))
     draws = {label: reported(fit.declared, fit.draws[0]) for label, fit in fits.items()}
     notes = tuple(f"{label}: {note}" for label, fit in fits.items() for note in fit.notes)
+    notes += (f"There are no predictions. {obstacle}",) * bool(obstacle)
     return PriorSwap(changed, table, evidences, draws, replicates, notes)

@@ -8,6 +8,7 @@ import numpy as np
 import pymc as pm
 from pymc.distributions.custom import CustomDistRV
 from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from scipy import special
 
@@ -110,10 +111,7 @@ def _roles(declared: Declared, given: Mapping[str, str]) -> dict[str, str]:
                 f"`potentials` names `{name}`, but the model's Potentials are {list(declared.potentials)}."
             )
         roles[name if name in known else model.name_for(name)] = role
-    data = {v for v in ancestors(model.rvs_to_values[rv] for rv in model.observed_RVs) if isinstance(v, SharedVariable)}
-    for potential in model.potentials:
-        if not data.union(model.observed_RVs).isdisjoint(ancestors([potential], blockers=model.basic_RVs)):
-            roles.setdefault(potential.name, "likelihood")
+    roles |= {potential.name: "likelihood" for potential in on_the_data(model) if potential.name not in roles}
     if unclear := [name for name in declared.potentials if name not in roles]:
         example = ", ".join(f'"{name}": "likelihood" or "prior"' for name in unclear)
         raise UnsupportedModelError(
@@ -121,6 +119,13 @@ def _roles(declared: Declared, given: Mapping[str, str]) -> dict[str, str]:
             f"normalised, and part of a likelihood must not. Pass potentials={{{example}}}."
         )
     return roles
+
+
+def on_the_data(model: pm.Model) -> list[Variable]:
+    """The Potentials that use an observed variable, or the `pm.Data` that it observes."""
+    data = {v for v in ancestors(model.rvs_to_values[rv] for rv in model.observed_RVs) if isinstance(v, SharedVariable)}
+    data.update(model.observed_RVs)
+    return [one for one in model.potentials if not data.isdisjoint(ancestors([one], blockers=model.basic_RVs))]
 
 
 def _audit_prior(declared: Declared, free: Free, inside: list[str], result: Audit) -> None:

@@ -15,6 +15,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.xtensor.type import XTensorType
 
 from bayesproof.errors import ImproperPriorError, InputError, UnsupportedModelError
+from bayesproof.graph.audit import on_the_data
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.dims import as_tensors, with_dims_of
 from bayesproof.graph.discrete import Summed, Way, fill_in
@@ -95,6 +96,8 @@ def replicate(
     `resize` is the model that was fitted, if this one has other predictors, whose shape the data are to follow.
     `most` keeps only the first rows of each variable's data, so that they hold about that many values.
     """
+    if obstacle := unsimulated(declared):
+        raise UnsupportedModelError(obstacle)
     count = max((len(values) for values in draws.values()), default=count or _WITHOUT_PARAMETERS)
     rows = {variable: np.asarray(draws[name], variable.dtype) for name, variable in declared.natural.items()}
     graphs: dict[Observed, Variable] = {}
@@ -139,6 +142,19 @@ def with_summed_drawn(
                 chunk[:, one.free.columns] = drawn.reshape(len(chunk), -1)
             log_probabilities[start : start + step] += fill_in(declared, one, chunk, rng, Way.BY_PROBABILITY)
     return rows, log_probabilities
+
+
+def unsimulated(declared: Declared) -> str | None:
+    """Why draws from the observed variables' own distributions would not be the model's predictions, if so."""
+    model = declared.model
+    for potential in on_the_data(model):
+        # One that has only fixed numbers in it, as a Jacobian does, leaves the shape of the likelihood alone.
+        if not set(model.basic_RVs).isdisjoint(ancestors([potential])):
+            return (
+                f"The Potential `{potential.name}` is part of the likelihood of the data, and simulation would ignore "
+                "it. Put it in the observed variable's own distribution, as by `pm.Truncated` or `pm.CustomDist`."
+            )
+    return None
 
 
 def refuse_if_too_many(count: int, observations: int) -> None:
