@@ -325,3 +325,32 @@ def test_a_default_test_is_swept_over_its_prior_scale():
         assert abs(error) < 4 * row["log_bayes_factor_se"] + 1e-6
     with pytest.raises(bp.InputError, match="against"):
         bp.sensitivity(**options, shared_improper=test.shared_improper)
+
+
+def test_priors_between_two_that_give_one_posterior():
+    def build(centre):
+        return model_of(
+            lambda: pm.Binomial("y", 100, logit_p=pm.NormalMixture("a", [0.8, 0.2], [centre, 0], [0.2, 2]), observed=45)
+        )
+
+    grid, a = np.linspace(-3, 3, 13), np.linspace(-3, 3, 6001)
+    priors = 0.8 * stats.norm.pdf(a, grid[:, None], 0.2) + 0.2 * stats.norm.pdf(a, 0, 2)
+    truth = np.log(np.trapezoid(priors * stats.binom.pmf(45, 100, 1 / (1 + np.exp(-a))), a))
+    table = bp.sensitivity(build, grid, random_seed=2, progressbar=False).table
+    assert ((table["log_evidence"] - truth).abs() < 4.5 * table["se"] + 1e-6).all()
+    assert "reweighted" in set(table["method"])
+
+
+def test_draws_that_turned_back_from_a_spike_give_no_moments():
+    y, a = np.array([0.3, 1.4, -0.2, 0.9, 1.1]), np.linspace(-6, 6, 24_001)
+
+    def build(width):
+        effect = lambda: pm.NormalMixture("a", [0.5, 0.5], [0, 0], [width, 2])  # noqa: E731
+        return model_of(lambda: pm.StudentT("y", 4, mu=effect(), sigma=1, observed=y))
+
+    joint = (stats.norm.pdf(a, 0, 0.005) + stats.norm.pdf(a, 0, 2)) * stats.t.pdf(y, 4, a[:, None]).prod(1)
+    draws = bp.predict(build(0.005), random_seed=6, progressbar=False)["y"]
+    assert draws.mean() == pytest.approx(np.average(a, weights=joint), abs=0.06)
+    swept = bp.sensitivity(build, [0.005], random_seed=1, progressbar=False)
+    assert "a mean" not in swept.table
+    assert "moments are left out" in " ".join(swept.notes)

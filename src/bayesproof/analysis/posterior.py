@@ -14,7 +14,7 @@ import xarray as xr
 from bayesproof import chains, inputs
 from bayesproof.analysis import integration
 from bayesproof.analysis.evidence import evidence_of
-from bayesproof.analysis.sampling import convergence_fault, fault_of_draws, sample_declared
+from bayesproof.analysis.sampling import convergence_fault, divergence_fault, fault_of_draws, sample_declared
 from bayesproof.bridge import quadrature
 from bayesproof.bridge.estimator import Options, refuse_if_too_few
 from bayesproof.bridge.partition import MAX_DOUBT, NOTABLE, MissedModeError
@@ -30,7 +30,7 @@ from bayesproof.graph.audit import audit
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
 from bayesproof.graph.distributions import as_distribution
-from bayesproof.graph.draws import Trace, check_data, check_origin, from_tree, is_from_bambi
+from bayesproof.graph.draws import Trace, check_data, check_origin, from_tree, is_from_bambi, statistic
 from bayesproof.graph.editing import snapshot, with_prior
 from bayesproof.graph.identity import Points
 from bayesproof.graph.names import element_labels, reported
@@ -77,7 +77,7 @@ class Posterior:
         if self.exact:
             return self.exact.draw(_CHAINS * _DRAWS, self.rng), _CHAINS
         density = Density.of(self.declared)
-        values = self._with_every_mode(density, trace) if trace else self._sampled(density)
+        values = self._with_every_mode(density, trace, self.idata) if trace else self._sampled(density)
         # The bridge has vouched only for what was not summed out.
         rows, _ = with_summed_drawn(self.declared, density.summed, np.concatenate(values), self.rng)
         return self.declared.constrain(rows), len(values)
@@ -85,12 +85,9 @@ class Posterior:
     def _sampled(self, density: Density) -> Array:
         idata = sample_declared(self.declared, Settings(), self.rng, self.progressbar)
         try:
-            return self._with_every_mode(density, self._converged(idata))
+            return self._with_every_mode(density, self._converged(idata), idata)
         except BadDrawsError:
-            if not _fits_a_grid(density):
-                raise
-            values = self._from_grid(density, integration.by_bridge(density, None, Options(), self.rng).evidence)
-            if values is None:
+            if (values := self._afresh_from_grid(density)) is None:
                 raise
         self.notes.append("The chains could not be trusted, so the posterior was drawn from by quadrature.")
         return values
@@ -110,7 +107,7 @@ class Posterior:
         folded = integration.read_draws(density, trace, Options(), self.rng).folded
         return bool(folded.relabelled) and not fault_of_draws(folded.draws, folded.density.names, None)
 
-    def _with_every_mode(self, density: Density, trace: Trace) -> Array:
+    def _with_every_mode(self, density: Density, trace: Trace, idata: Any) -> Array:
         """(chain, draw, value) draws. A bridge is run for its search for what the chains have missed."""
         if not density.free:
             return trace.values
@@ -122,6 +119,12 @@ class Posterior:
         if missed > NOTABLE and (values := self._from_grid(density, found)) is not None:
             self.notes.append(f"The chains lacked {missed:.2%} of the posterior, so it was drawn from by quadrature.")
             return values
+        # Chains that diverge may turn back from a spike, and the bridge can count it without finding them at fault.
+        if fault := divergence_fault(statistic(idata, "diverging")):
+            if (values := self._afresh_from_grid(density)) is not None:
+                self.notes.append(f"As {fault}, the posterior was drawn from by quadrature.")
+                return values
+            self.notes.append(f"The draws may be biased: {fault}.")
         if missed > MAX_DOUBT:
             raise MissedModeError(
                 f"The draws lack a mode that holds {missed:.0%} of the posterior. Pass draws that cover it, as from "
@@ -133,6 +136,13 @@ class Posterior:
             names = ", ".join(f"`{name}`" for name in relabelled)
             self.notes.append(f"The draws were spread over the labellings or signs of {names}, each by its weight.")
         return integration.with_all_labellings(density, trace, found, self.rng)
+
+    def _afresh_from_grid(self, density: Density) -> Array | None:
+        """Checked by a bridge that makes its own draws, and can make better ones."""
+        if _fits_a_grid(density):
+            with suppress(UnreliableEstimateError):
+                return self._from_grid(density, integration.by_bridge(density, None, Options(), self.rng).evidence)
+        return None
 
     def _from_grid(self, density: Density, bridged: Evidence) -> Array | None:
         """Nodes of a quadrature by their weights, if it finds all the mass that the bridge did."""

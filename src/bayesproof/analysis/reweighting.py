@@ -1,7 +1,7 @@
 """The evidence under one prior, from draws made under others."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
@@ -11,7 +11,7 @@ from scipy import special
 from bayesproof import chains
 from bayesproof.analysis.evidence import evidence_of
 from bayesproof.analysis.integration import with_all_labellings
-from bayesproof.analysis.sampling import sample_declared
+from bayesproof.analysis.sampling import convergence_fault, sample_declared
 from bayesproof.bridge.estimator import Options
 from bayesproof.bridge.partition import MAX_DOUBT
 from bayesproof.errors import MismatchError, UnreliableEstimateError
@@ -19,7 +19,7 @@ from bayesproof.graph.audit import Audit
 from bayesproof.graph.certificate import certify
 from bayesproof.graph.declared import Declared
 from bayesproof.graph.density import Density
-from bayesproof.graph.draws import Trace
+from bayesproof.graph.draws import Trace, statistic
 from bayesproof.graph.names import element_labels, reported
 from bayesproof.graph.nuts import Settings
 from bayesproof.graph.probes import from_prior
@@ -30,6 +30,7 @@ _SUMMARISED = 12
 _REWEIGHTED_SE = 0.0025
 _LARGEST_WEIGHT = 0.003
 _PROBES = 256
+_UNSEEN_DRAWS = 3
 
 
 @dataclass(frozen=True)
@@ -41,13 +42,18 @@ class Fit:
 
 def fit_prior(declared: Declared, audited: Audit, rng: np.random.Generator) -> Fit:
     idata = sample_declared(declared, Settings(), rng, progressbar=False)
-    no_draws = np.empty((0, 0, declared.size))
     try:
         found = evidence_of(declared, audited, idata, "bridge", Options(effort=0.2), rng)
         draws = with_all_labellings(Density.of(declared), Trace.of(declared, idata), found, rng)
     except UnreliableEstimateError:
-        return Fit(evidence_of(declared, audited, None, "bridge", Options(), rng), no_draws)
-    return Fit(found, no_draws if found.diagnostics.get("missed_mass", 0) > MAX_DOUBT else draws)
+        found = evidence_of(declared, audited, None, "bridge", Options(), rng)
+    else:
+        # The bridge can make do with draws whose moments are far off.
+        lacking = sum(found.diagnostics.get(key, 0.0) for key in ("missed_mass", "funnel_mass"))
+        if lacking <= MAX_DOUBT and not convergence_fault(declared, draws, statistic(idata, "diverging")):
+            return Fit(found, draws)
+    note = "The chains did not cover the posterior, so its moments are left out."
+    return Fit(replace(found, notes=(*found.notes, note)), np.empty((0, 0, declared.size)))
 
 
 def moment_columns(declared: Declared, moments: Mapping[str, tuple[Array, Array]]) -> dict[str, float]:
@@ -152,12 +158,15 @@ class Reweighter:
             return None
         # Each fitted posterior's own weights are known to average 1, so they serve as control variates.
         controls = np.exp(anchors[1:] - mixture).reshape(len(anchors) - 1, -1).T - 1
-        slopes = np.linalg.lstsq(controls - controls.mean(0), weights.ravel(), rcond=1e-3)[0]
+        # That holds only to the fits' errors, and but for mass too small to have a draw. So large slopes have a cost.
+        doubt = np.hypot(max(fit.evidence.se for fit in self.fits.values()), _UNSEEN_DRAWS / weights.size)
+        centred, ridge = controls - controls.mean(0), (weights.size * doubt) ** 2 * np.eye(controls.shape[1])
+        slopes = np.linalg.solve(centred.T @ centred + ridge, centred.T @ weights.ravel())
         adjusted = weights - (controls @ slopes).reshape(weights.shape)
         value += float(np.log(adjusted.mean()))
         error = np.linalg.norm(chains.mcse(adjusted.T.reshape(Settings.chains, -1, len(anchors)))) / len(anchors)
-        se = float(np.hypot(error, max(fit.evidence.se for fit in self.fits.values())))
-        if not (se < _REWEIGHTED_SE and weights.max() / weights.size < _LARGEST_WEIGHT):
+        se = float(np.linalg.norm([error, doubt, *(doubt * slopes)]))
+        if not (np.isfinite(value) and se < _REWEIGHTED_SE and weights.max() / weights.size < _LARGEST_WEIGHT):
             return None
         rows = np.vstack([fit.draws.reshape(-1, fit.draws.shape[-1]) for fit in self.fits.values()])
         if self._has_a_peak_unseen(index, rows, value):

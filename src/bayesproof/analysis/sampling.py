@@ -187,6 +187,10 @@ def fault_of_draws(draws: Array, names: list[str], diverging: Array | None) -> s
     max_rhat = np.sqrt(1 + special.chdtri(freedom, 1e-4 / len(names)) / freedom / effective)
     if fault := chains.Mixing.of(draws).fault(names, min(max_rhat, 1.1), min_ess=100):
         return fault
+    return divergence_fault(diverging)
+
+
+def divergence_fault(diverging: Array | None) -> str | None:
     if diverging is not None and diverging.mean() > 0.001:
         return f"{diverging.sum()} of {diverging.size} transitions diverged"
     return None
