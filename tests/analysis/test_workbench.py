@@ -354,3 +354,16 @@ def test_draws_that_turned_back_from_a_spike_give_no_moments():
     swept = bp.sensitivity(build, [0.005], random_seed=1, progressbar=False)
     assert "a mean" not in swept.table
     assert "moments are left out" in " ".join(swept.notes)
+
+
+@pytest.mark.filterwarnings("ignore:Data in y contains missing")
+@pytest.mark.parametrize(
+    "joint",
+    [
+        lambda mu, y: pm.MvNormal("y", mu * np.ones(3), np.eye(3) + 1, observed=y),
+        lambda mu, y: pm.GaussianRandomWalk("y", mu, 1, init_dist=pm.Normal.dist(), observed=y),
+    ],
+)
+def test_the_density_of_missing_values_is_not_counted_as_fit(joint):
+    with pytest.raises(bp.UnsupportedModelError, match="missing values"):
+        bp.occam(model_of(lambda: joint(pm.Normal("mu"), np.array([0.3, np.nan, 1.2]))), progressbar=False)

@@ -25,6 +25,7 @@ from bayesproof.errors import (
     InputError,
     NotConjugateError,
     UnreliableEstimateError,
+    UnsupportedModelError,
 )
 from bayesproof.graph.audit import audit
 from bayesproof.graph.declared import Declared
@@ -38,6 +39,7 @@ from bayesproof.graph.nuts import Settings
 from bayesproof.graph.predictive import refuse_if_too_many, replicate, unsimulated, with_summed_drawn
 from bayesproof.graph.predictors import with_predictors
 from bayesproof.graph.recognition import ExactSolution, recognise
+from bayesproof.graph.variables import family
 from bayesproof.inputs import Array
 from bayesproof.results import Evidence
 
@@ -273,7 +275,14 @@ def occam(
 ) -> Occam:
     """Split the log evidence into how well the model fits and what it pays for its freedom."""
     posterior = Posterior(model, idata, inputs.generator(random_seed), progressbar)
-    declared, evidence = posterior.declared, posterior.evidence(potentials)
+    declared = posterior.declared
+    for observed in (o for o in declared.observed if family(o.rv) == "PartialObserved"):
+        if getattr(observed.rv.owner.inputs[0].owner.op, "ndim_supp", None) != 0:
+            raise UnsupportedModelError(
+                f"PyMC gives `{observed.name}` one joint density with its missing values, so its fit cannot be told "
+                "apart from their prior. `evidence` needs no such split; for `occam`, model the observed values alone."
+            )
+    evidence = posterior.evidence(potentials)
     audited = audit(declared, potentials)
     names = [o.name for o in declared.observed] + [
         name for name in declared.potentials if audited.roles[name] == "likelihood"
